@@ -1,0 +1,1 @@
+"""Attacks: plain functions over a Search. Tensors in, tensors out."""

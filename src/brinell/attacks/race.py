@@ -1,0 +1,166 @@
+"""The gradient search: pairs of an image and a rival class race for passes.
+
+An image is searched only at the largest radius that it still survives. Its nearest rival goes
+first, then the other rivals that might be in reach, then restarts for the near misses.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from brinell.attacks.descent import FIRST_RUN_STEPS, Descents
+from brinell.attacks.pairs import Pairs
+from brinell.core.margins import rival_margins
+from brinell.core.search import Search
+
+MOST_RESTARTS = 6
+# A restart's length suits the network, so each one counts as the same number of steps.
+_RESTART_WORTH = 30
+_RIVALS_AT_ONCE = 3
+_EARLY_STEPS = 4
+_SPOT_CHECK_IMAGES, _SPOT_CHECK_STEPS = 4, 8
+
+
+def _next_attempt(steps: Tensor) -> Tensor:
+    return (steps - FIRST_RUN_STEPS) // _RESTART_WORTH + 1
+
+
+class Race:
+    """Decides which pairs get the next gradient."""
+
+    def __init__(self, search: Search, on_progress: Callable[[float], None]) -> None:
+        self.search, self._on_progress = search, on_progress
+        self.pairs = Pairs(search)
+        self.blind = torch.ones_like(search.labels, dtype=torch.bool)
+        """Images on which every gradient so far was zero."""
+        self._capacity = min(max(4_000_000 // search.images[0].numel(), 16), 128)
+
+    def run(self) -> None:
+        """Go on until no pair is inside its window."""
+        self.pairs.follow_search()
+        nobody = self.search.labels[:0]
+        pool = Descents.first_runs(self.search, nobody, nobody)
+        while len(pool := self._refill(pool)):
+            pool = self._advance(pool)
+
+    def spot_check(self) -> None:
+        """Make a few random survivors run on, so that the windows also learn from dropped pairs."""
+        pairs = self.pairs
+        rows = self.search.shuffled(self.search.standing())[:_SPOT_CHECK_IMAGES]
+        lowest, rival = pairs.lowest[rows].where(pairs.steps[rows] <= _EARLY_STEPS, torch.inf).min(1)
+        pairs.owed[rows, rival] = _SPOT_CHECK_STEPS * lowest.isfinite()
+        self.run()
+
+    def _refill(self, pool: Descents) -> Descents:
+        """Start the pairs that have earned it, on images whose latest descent has had its say."""
+        pairs = self.pairs
+        waiting = pairs.level > 0
+        waiting[pool.row[pool.age <= _EARLY_STEPS]] = False
+        rows = waiting.nonzero()[:, 0]
+        running = torch.zeros_like(pairs.steps).index_put_(
+            (pool.row, pool.rival), torch.ones_like(pool.row), accumulate=True
+        )[rows]
+        steps = pairs.steps[rows]
+
+        rivals, share = pairs.next_rivals(rows, _RIVALS_AT_ONCE)
+        shares = torch.full_like(pairs.lowest[rows], torch.inf).scatter_(1, rivals, share)
+        fresh = (shares < pairs.windows.untried_widening) & (steps == 0)
+        again = self._best_retry(rows, running) & ~fresh.any(1, keepdim=True)
+        chosen = (fresh | again | ((running == 0) & (steps < pairs.owed[rows]))).nonzero()
+        self._on_progress(1 - len(torch.cat([pool.row, rows[chosen[:, 0]]]).unique()) / len(waiting))
+
+        index, rival = chosen[: self._capacity - len(pool)].T
+        if not len(index):
+            return pool
+        row = rows[index]
+        pairs.untried_share[row, rival] += shares[index, rival].where(fresh[index, rival], 0)
+        return pool + self._start(row, rival)
+
+    def _best_retry(self, rows: Tensor, running: Tensor) -> Tensor:
+        """Mark each image's most promising stopped pair, if it is inside its window.
+
+        One restart is usually enough. Where two were not, the next overlap, to fill the batch.
+        """
+        pairs, steps = self.pairs, self.pairs.steps[rows]
+        attempt = _next_attempt(steps)
+        room = running.sum(1, keepdim=True) < torch.where(attempt > 2, 2, 1)
+        index, rival = (room & (steps > 0) & (attempt <= MOST_RESTARTS)).nonzero().T
+        shares = torch.full_like(pairs.lowest[rows], torch.inf)
+        shares[index, rival] = pairs.share_of_window(rows[index], rival).nan_to_num(torch.inf)
+        best, rival = shares.min(1, keepdim=True)
+        return torch.zeros_like(room).scatter_(1, rival, best < pairs.windows.tried_widening)
+
+    def _start(self, row: Tensor, rival: Tensor) -> Descents:
+        pairs = self.pairs
+        steps = pairs.steps[row, rival]
+        attempt = _next_attempt(steps)
+        restart = attempt > 0
+        self._note_share(row[restart], rival[restart])
+        # A pair that was dropped early retraces its first run, and gets at least one step further.
+        pairs.owed[row, rival] = pairs.owed[row, rival].maximum(steps + 1)
+        pairs.steps[row, rival] = (steps + _RESTART_WORTH) * restart
+        horizon = pairs.windows.restart_length(pairs.level[row]).where(restart, FIRST_RUN_STEPS)
+        return Descents.start(self.search, row, rival, attempt, horizon)
+
+    def _note_share(self, row: Tensor, rival: Tensor) -> Tensor:
+        share = self.pairs.share_of_window(row, rival)
+        self.pairs.tried_share[row, rival] = self.pairs.tried_share[row, rival].fmax(share)
+        return share
+
+    def _advance(self, pool: Descents) -> Descents:
+        """Take one gradient on every descent, and return those that have earned another."""
+        search, pairs, row = self.search, self.pairs, pool.row
+        logits, gradient = pool.measure(search)
+        margins = rival_margins(logits, search.labels[row]).float()
+        own = margins.gather(1, pool.rival[:, None])[:, 0]
+        broke = search.level[row] < pool.level
+        pairs.observe(row, margins)
+        self._learn(pool, won=broke & (own < 0))
+        self.blind[row[search.norm.size(gradient) > 0]] = False
+
+        before = pool.point
+        pool.step(search, gradient)
+        promised = own - (gradient * (pool.point - before)).flatten(1).sum(1).float()
+        pairs.promised[row, pool.rival] = promised.where((pool.age == 1) & ~pool.restart, torch.inf)
+        going = pool.restart & (pool.age < pool.horizon)
+        first_run = ~pool.restart
+        going[first_run] = self._earns_a_step(row[first_run], pool.rival[first_run])
+        going &= ~broke
+        if broke.any():
+            going[self._move_down(pool, margins, broke)] = True
+        return pool if going.all() else pool[going]
+
+    def _earns_a_step(self, row: Tensor, rival: Tensor) -> Tensor:
+        pairs = self.pairs
+        pairs.steps[row, rival] += 1
+        steps = pairs.steps[row, rival]
+        inside = self._note_share(row, rival) < pairs.windows.tried_widening
+        # Every image gets one real step: a straight line alone never clears it.
+        untested = pairs.steps[row].sum(1) == 1
+        return (inside | untested | (steps < pairs.owed[row, rival])) & (steps < FIRST_RUN_STEPS)
+
+    def _learn(self, pool: Descents, won: Tensor) -> None:
+        pairs, row, rival = self.pairs, pool.row, pool.rival
+        first = ~pool.restart & (pool.age == 1)
+        pairs.after_one_step[row[first], rival[first]] = pairs.lowest[row[first], rival[first]]
+        gain = (pairs.after_one_step[row, rival] - pairs.lowest[row, rival]) / pairs.removed[row]
+        measured = ~pool.restart & (pool.age == _EARLY_STEPS) & gain.isfinite()
+        pairs.windows.observe_gains(pool.level[measured], gain[measured])
+        if won.any():
+            winners = row[won], rival[won]
+            pairs.windows.observe_failures(pairs.tried_share[winners], pairs.untried_share[winners])
+
+    def _move_down(self, pool: Descents, margins: Tensor, broke: Tensor) -> Tensor:
+        """Carry each broken image's best descent to its next radius, and return where those are."""
+        pairs = self.pairs
+        pairs.follow_search()
+        lowest, rival = margins.min(1)
+        candidates = (broke & (pairs.level[pool.row] > 0)).nonzero()[:, 0]
+        worst_first = candidates[lowest[candidates].argsort(descending=True, stable=True)]
+        best_by_row = dict(zip(pool.row[worst_first].tolist(), worst_first.tolist(), strict=True))
+        leaders = candidates.new_tensor(list(best_by_row.values()))
+        pool.resize(self.search, leaders, pairs.level[pool.row[leaders]])
+        pool.rival[leaders], pool.attempt[leaders], pool.age[leaders] = rival[leaders], 0, 2
+        pairs.steps[pool.row[leaders], rival[leaders]] = 1
+        return leaders

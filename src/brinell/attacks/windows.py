@@ -1,0 +1,72 @@
+"""How near to failing a pair must be to earn more steps.
+
+A pair is an image and a rival class. Its score is the lowest margin seen, divided by the most margin
+that the search has removed from that image, so the scale of the logits does not matter. A pair goes
+on while its score is inside a window: the most that further work could plausibly still remove.
+"""
+
+import statistics
+from collections import defaultdict
+
+import torch
+from torch import Tensor
+
+# What descents remove after `age` steps is close to roughness * age^-0.8 on every kind of network.
+_REACH, _DECAY = 3.5, 0.8
+# Until it is measured, a network is taken to be as rough as a deep undefended one.
+_PRIOR_ROUGHNESS, _PRIOR_WEIGHT = 0.3, 4
+_LEAST_ROUGHNESS = 0.05
+
+_STEPS_PER_ROUGHNESS = 220
+RESTART_LENGTHS = (20, 60)
+
+_UNTRIED_REACH = 1.5
+_FULL_WINDOW_RIVALS = 9
+
+# No failure should come from the outer part of a window: if one does, others lie beyond it.
+_SAFE_SHARE = 0.75
+_MOST_WIDENING = 8.0
+
+
+class Windows:
+    """The windows of one search, learned from its own descents."""
+
+    def __init__(self, levels: int, device: torch.device) -> None:
+        self._early_gains: dict[int, list[float]] = defaultdict(list)
+        self.roughness = torch.full((levels,), _PRIOR_ROUGHNESS, device=device)
+        """Per radius: the score that a descent removes between its first step and its fourth."""
+        self.tried_widening = 1.0
+        self.untried_widening = 1.0
+
+    def tried(self, level: Tensor, steps: Tensor) -> Tensor:
+        """The window, before widening, of pairs that have had some steps."""
+        return _REACH * self.roughness[level] * steps.clamp_min(1) ** -_DECAY
+
+    def untried(self, opened: Tensor) -> Tensor:
+        """The window, before widening, of an image's next rival after `opened` others.
+
+        It is wide, as one rival says little of another: look-alike classes have small margins that
+        are slow to move. It narrows with rank, or a thousand classes would all be tried.
+        """
+        return _UNTRIED_REACH * (_FULL_WINDOW_RIVALS / (opened + 1)).clamp_max(1) ** 2
+
+    def restart_length(self, level: Tensor) -> Tensor:
+        """A rougher network takes longer to settle."""
+        return (_STEPS_PER_ROUGHNESS * self.roughness[level]).long().clamp(*RESTART_LENGTHS)
+
+    def observe_gains(self, levels: Tensor, gains: Tensor) -> None:
+        for level, gain in zip(levels.tolist(), gains.tolist(), strict=True):
+            self._early_gains[level].append(gain)
+        for level in set(levels.tolist()):
+            seen = self._early_gains[level]
+            upper_quartile = statistics.quantiles([*seen, *[_PRIOR_ROUGHNESS] * _PRIOR_WEIGHT])[2]
+            self.roughness[level] = max(upper_quartile, _LEAST_ROUGHNESS)
+
+    def observe_failures(self, tried_share: Tensor, untried_share: Tensor) -> None:
+        """Widen, given how far out in its windows each pair that failed had once been."""
+        self.tried_widening = _widened(self.tried_widening, tried_share)
+        self.untried_widening = _widened(self.untried_widening, untried_share)
+
+
+def _widened(widening: float, shares: Tensor) -> float:
+    return min(max(widening, float(shares.max()) / _SAFE_SHARE), _MOST_WIDENING)

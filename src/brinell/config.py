@@ -1,0 +1,144 @@
+"""The settings of a run. Each is declared once, for the flag, the TOML key and the Python keyword."""
+
+import difflib
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    FiniteFloat,
+    PositiveInt,
+    ValidationError,
+)
+
+from brinell.eps import parse_grid
+from brinell.errors import InputError, first_line
+
+Test = Literal["adversarial", "natural", "ood"]
+OutputKind = Literal["logits", "probabilities", "log-probabilities"]
+
+DEFAULT_EPS = (0.25 / 255, 0.5 / 255, 1 / 255, 2 / 255, 4 / 255, 8 / 255, 0.05, 0.1)
+_PATH_KEYS = ("weights", "classes", "ood")
+
+
+def _listed(value: Any) -> Any:
+    """Accept "a,b", one value or a list."""
+    if isinstance(value, str):
+        return [part.strip().lower() for part in value.split(",")]
+    return [value] if isinstance(value, int | float) else value
+
+
+def _height_and_width(value: Any) -> Any:
+    sides = _listed(value.lower().replace("x", ",") if isinstance(value, str) else value)
+    return [*sides, *sides] if isinstance(sides, list | tuple) and len(sides) == 1 else sides
+
+
+def _named_sets(value: Any) -> Any:
+    """Name each set after its file or folder, unless a mapping names them."""
+    if isinstance(value, Mapping):
+        return value
+    named: dict[str, Any] = {}
+    for source in value if isinstance(value, list) else [value]:
+        name = Path(source).resolve().stem if isinstance(source, str | Path) else "unknown"
+        named[f"{name} {len(named) + 1}" if name in named else name] = source
+    return named
+
+
+def _text(value: Any) -> Any:
+    return str(value) if value is not None else None
+
+
+Listed = BeforeValidator(_listed)
+Side = Annotated[int, Field(gt=0, le=4096)]
+
+
+class Config(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+
+    eps: Annotated[tuple[float, ...], BeforeValidator(parse_grid)] = DEFAULT_EPS
+    """Attack radii in pixel units, such as 1/255,2/255,0.03 (default: eight, from 0.25/255 to 0.1)."""
+    norm: Literal["linf"] = "linf"
+    """How the size of an attack is measured."""
+    only: Annotated[tuple[Test, ...], Listed] = get_args(Test)
+    """Which of adversarial,natural,ood to run after the clean baseline (default: all)."""
+    ood: Annotated[dict[str, Any], BeforeValidator(_named_sets)] = {}
+    """Images of none of the model's classes. Repeat it for several sets."""
+    confidence: Annotated[float, Field(gt=0, lt=1)] = 0.9
+    """The probability from which an answer counts as confident (default: 0.9)."""
+    limit: PositiveInt | None = None
+    """Use only this many images of each set."""
+    seed: Annotated[int, Field(ge=0)] = 0
+    """The same seed gives the same results (default: 0)."""
+
+    weights: Path | None = None
+    """A state dict (.safetensors, .pt) for a file.py:factory, timm or torchvision model."""
+    classes: Path | tuple[str, ...] | None = None
+    """A text file with one class name per line, in the order of the model's outputs."""
+    size: Annotated[tuple[Side, Side] | None, BeforeValidator(_height_and_width)] = None
+    """The model's input size, such as 224 or 160x256 (height x width). Images are stretched to it."""
+    mean: Annotated[tuple[FiniteFloat, ...] | None, Listed] = None
+    """Subtracted from [0, 1] pixels before the model, such as 0.485,0.456,0.406."""
+    std: Annotated[tuple[Annotated[FiniteFloat, Field(gt=0)], ...] | None, Listed] = None
+    """Pixels are then divided by this, such as 0.229,0.224,0.225."""
+    output: Annotated[str | None, BeforeValidator(_text)] = None
+    """The name or position of the class scores, for a model with several outputs."""
+    output_kind: OutputKind | None = None
+    """logits, probabilities or log-probabilities (default: detected)."""
+    allow_chance: bool = False
+    """Go on even when the clean accuracy suggests a wrong set-up."""
+
+    device: Annotated[str | None, BeforeValidator(_text)] = None
+    """cpu, cuda or cuda:N (default: CUDA when present)."""
+    batch_size: PositiveInt | None = None
+    """Images per pass (default: by image size and device)."""
+    note: str = ""
+    """A remark to show at the top of the report."""
+
+
+def make_config(options: Mapping[str, Any], file: str | Path | None = None) -> Config:
+    """Combine a TOML file with options, which win. None means "not given"."""
+    values = _read_toml(Path(file)) if file else {}
+    values |= {name: value for name, value in options.items() if value is not None}
+    try:
+        config = Config(**values)
+    except ValidationError as error:
+        raise InputError(_explain(error, values)) from None
+    if config.only == ("ood",) and not config.ood:
+        raise InputError("--only ood needs unknown inputs: add --ood DATA.")
+    return config
+
+
+def _read_toml(file: Path) -> dict[str, Any]:
+    try:
+        table = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {file} ({first_line(error)}): give a UTF-8 TOML file.") from None
+    values = {key.lower().replace("-", "_"): value for key, value in table.items()}
+    return values | {key: _beside(file, key, values[key]) for key in _PATH_KEYS if key in values}
+
+
+def _beside(file: Path, key: str, value: Any) -> Any:
+    """Paths in a settings file start from that file's folder."""
+    if key == "ood" and isinstance(value, list):
+        return [_beside(file, key, item) for item in value]
+    if isinstance(value, dict):
+        return {name: _beside(file, key, item) for name, item in value.items()}
+    return file.parent / value if isinstance(value, str) else value
+
+
+def _explain(error: ValidationError, values: Mapping[str, Any]) -> str:
+    problem = error.errors()[0]
+    name, cause = str(problem["loc"][0]), problem.get("ctx", {}).get("error")
+    if isinstance(cause, InputError):
+        return str(cause)
+    if name not in Config.model_fields:
+        close = difflib.get_close_matches(name, Config.model_fields, n=1)
+        fix = f"did you mean {close[0]!r}?" if close else "see brinell evaluate --help."
+        return f"There is no option {name!r}: {fix}"
+    reason = problem["msg"].replace("Input should", "it should", 1)
+    return f"--{name.replace('_', '-')} cannot be {values[name]!r}: {reason}."
