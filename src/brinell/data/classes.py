@@ -1,0 +1,103 @@
+"""Class names, and the match between a data set's labels and the model's outputs."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from brinell.data.source import Source
+from brinell.data.text import read_text
+from brinell.errors import InputError, some
+
+_HEADINGS = {"class", "classes", "class name", "class names", "label", "labels", "name", "names"}
+
+
+@dataclass(frozen=True)
+class Labelling:
+    labels: list[int]
+    """The output index of every image of the source."""
+    classes: tuple[str, ...]
+    origin: str
+    """How the labels were matched, in words."""
+
+
+def read_classes(given: Path | Sequence[str], count: int) -> tuple[str, ...]:
+    """One name per line or, in a file of one line, separated by commas."""
+    names = [line.strip() for line in read_text(given).splitlines()] if isinstance(given, Path) else list(given)
+    names = [name for name in names if name]
+    if len(names) == 1:
+        names = [name.strip() for name in re.split(r"[,;\t]", names[0])]
+    if len(names) > count and _loose(names[-count - 1]) in _HEADINGS:
+        names = names[-count:]
+    if len(names) != count:
+        raise InputError(f"--classes names {len(names)} classes but the model has {count}: give one name per line.")
+    return tuple(names)
+
+
+def match_labels(source: Source, count: int, names: Sequence[str] | None, ids: Sequence[str] | None) -> Labelling:
+    """Names win over numbers, so that folders "0" to "11" follow a class list in any order."""
+    assert source.labels is not None
+    raw = source.labels
+    distinct = sorted(set(raw))
+    own = source.classes if source.classes and len(source.classes) == count else None
+    classes = tuple(names or own or map(str, range(count)))
+    numbers = {label: _number(label) for label in distinct}
+    text = {label: _text(label, source.classes) for label in distinct}
+    lookup = _Lookup(names or (), ids or ())
+    by_name = {label: lookup.find(name) for label, name in text.items()}
+
+    if all(len(found) == 1 for found in by_name.values()):
+        return Labelling([by_name[label][0] for label in raw], classes, "matched to the classes by name")
+    if None not in numbers.values():
+        if outside := [label for label in distinct if numbers[label] not in range(count)]:
+            raise InputError(
+                f"{source.name} has labels that the model lacks ({some(outside)}): "
+                f"number them 0 to {count - 1}, or name the classes with --classes FILE."
+            )
+        return Labelling([numbers[label] or 0 for label in raw], classes, "taken as output numbers")
+    if names:
+        unknown = [repr(label) for label in distinct if len(by_name[label]) != 1]
+        raise InputError(
+            f"{source.name} has labels that do not name exactly one class ({some(unknown)}): "
+            f"use the model's names ({some(names, 4)}), or give your own with --classes FILE."
+        )
+    if len(distinct) != count:
+        raise InputError(
+            f"{source.name} has {len(distinct)} labels ({some(distinct)}) and the model {count} unnamed outputs: "
+            "list the classes in the model's order with --classes FILE."
+        )
+    order = {label: index for index, label in enumerate(distinct)}
+    origin = "taken in sorted order, as the model names no classes"
+    return Labelling([order[label] for label in raw], tuple(map(str, distinct)), origin)
+
+
+def _number(label: int | str) -> int | None:
+    whole = re.fullmatch(r"(-?[0-9]{1,9})([.,]0+)?", str(label))
+    return int(whole[1]) if whole else None
+
+
+def _text(label: int | str, classes: Sequence[str] | None) -> str:
+    if isinstance(label, str):
+        return label
+    return str(classes[label]) if classes and 0 <= label < len(classes) else ""
+
+
+def _loose(name: str) -> str:
+    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
+
+
+class _Lookup:
+    """Finds a class by its exact name, else whatever the case and spacing, else by a synonym."""
+
+    def __init__(self, names: Sequence[str], ids: Sequence[str]) -> None:
+        self._exact, self._loose, self._synonyms = (defaultdict[str, list[int]](list) for _ in range(3))
+        for index, name in enumerate(names):
+            self._exact[name].append(index)
+            self._loose[_loose(name)].append(index)
+            for synonym in {*map(_loose, name.split(",")), *ids[index : index + 1]}:
+                self._synonyms[synonym].append(index)
+
+    def find(self, name: str) -> list[int]:
+        return self._exact.get(name) or self._loose.get(_loose(name)) or self._synonyms.get(_loose(name), [])

@@ -1,0 +1,91 @@
+"""A CSV or TSV of file and label."""
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from brinell.data.pictures import is_image_name, read_files
+from brinell.data.source import Source
+from brinell.data.text import read_text
+from brinell.errors import InputError, first_line, some
+
+Row = tuple[int, list[str]]
+
+_FILE_HEADINGS = {"file", "filename", "filepath", "path", "image", "imagepath", "imagefile", "img", "imgpath"}
+_LABEL_HEADINGS = {"label", "labels", "class", "classname", "classid", "category", "target", "truelabel"}
+_ROWS_TO_FIRST_IMAGE = 50
+
+
+def open_manifest(manifest: Path, labelled: bool) -> Source:
+    try:
+        header, rows = _table(read_text(manifest), manifest)
+    except csv.Error as error:
+        raise InputError(f"{manifest} is not a valid table ({first_line(error)}): check its quotes.") from None
+    file_column = _file_column(header, rows, manifest)
+    files = [name.replace("\\", "/") for name in _column(rows, file_column, "file", manifest)]
+    if missing := [name for name in files if not (manifest.parent / name).is_file()]:
+        raise InputError(
+            f"{manifest} lists files that do not exist ({some(missing)}): paths start from the table's own folder."
+        )
+    labels = _column(rows, _label_column(header, rows, file_column, manifest), "label", manifest) if labelled else None
+    return Source(
+        str(manifest),
+        len(files),
+        lambda indices: read_files([manifest.parent / files[index] for index in indices]),
+        labels,
+        files=files,
+    )
+
+
+def _rows(text: str, separator: str) -> Iterator[Row]:
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    for cells in reader:
+        if any(stripped := [cell.strip() for cell in cells]):
+            yield reader.line_num, stripped
+
+
+def _table(text: str, manifest: Path) -> tuple[list[str], list[Row]]:
+    """Find the separator and the header by the first row that names an image."""
+    candidates = []
+    for separator in ",;\t|":
+        top = [cells for _, cells in itertools.islice(_rows(text, separator), _ROWS_TO_FIRST_IMAGE)]
+        first = next((index for index, cells in enumerate(top) if any(map(is_image_name, cells))), None)
+        if first is not None:
+            candidates.append((len(top[first]), separator, top[:first]))
+    if not candidates:
+        raise InputError(f"{manifest} names no image files: give one row per image, such as cat/1.jpg,cat.")
+    _, separator, above = max(candidates, key=lambda candidate: candidate[0])
+    headings = [[re.sub(r"[\W_]", "", cell.lower()) for cell in cells] for cells in above]
+    named = [index for index, cells in enumerate(headings) if (_FILE_HEADINGS | _LABEL_HEADINGS) & {*cells}]
+    start = named[-1] + 1 if named else len(above)
+    return headings[start - 1] if start else [], list(_rows(text, separator))[start:]
+
+
+def _file_column(header: list[str], rows: list[Row], manifest: Path) -> int:
+    sample = next(cells for _, cells in rows if any(map(is_image_name, cells)))
+    columns = [index for index, cell in enumerate(sample) if is_image_name(cell)]
+    return _one_column(columns, header, _FILE_HEADINGS, "file", manifest)
+
+
+def _label_column(header: list[str], rows: list[Row], file_column: int, manifest: Path) -> int:
+    columns = {index for _, cells in rows for index, cell in enumerate(cells) if cell} - {file_column}
+    return _one_column(sorted(columns), header, _LABEL_HEADINGS, "label", manifest)
+
+
+def _one_column(columns: list[int], header: list[str], headings: set[str], heading: str, manifest: Path) -> int:
+    for wanted in ({heading}, headings):
+        named = [index for index in columns if index < len(header) and header[index] in wanted]
+        if len(named) == 1:
+            return named[0]
+    if len(columns) != 1:
+        raise InputError(f"Cannot tell which column of {manifest} holds the {heading}: head one column {heading!r}.")
+    return columns[0]
+
+
+def _column(rows: list[Row], column: int, heading: str, manifest: Path) -> list[str]:
+    if empty := [line for line, cells in rows if not any(cells[column : column + 1])]:
+        raise InputError(f"{manifest} has no {heading} on line {some(empty)}: fill it in, or remove the row.")
+    return [cells[column] for _, cells in rows]

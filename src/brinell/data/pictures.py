@@ -1,0 +1,68 @@
+"""Image files, decoded as a viewer shows them."""
+
+import hashlib
+import io
+import warnings
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pi_heif
+from PIL import Image, ImageOps
+
+from brinell.data.source import Item
+from brinell.errors import InputError, first_line, some
+
+pi_heif.register_heif_opener()
+Image.init()
+
+_FORMATS = [
+    name
+    for name in ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF", "HEIF")
+    if name in Image.OPEN
+]
+_SUFFIXES = tuple(suffix for suffix, name in Image.registered_extensions().items() if name in _FORMATS)
+# Decoded photos are large, so only a few are in memory at once.
+_AT_ONCE = 4
+
+
+def is_image_name(name: str) -> bool:
+    return name.lower().endswith(_SUFFIXES)
+
+
+def plain(picture: Image.Image) -> Image.Image:
+    """8-bit grey or RGB, with any transparency on white."""
+    if picture.mode.startswith("I"):
+        picture = Image.fromarray((np.asarray(picture).clip(0, 65535) / 257).round().astype(np.uint8))
+    elif picture.mode == "F" and np.asarray(picture).max() <= 1:
+        picture = picture.point(lambda value: value * 255 + 0.5)
+    mode = "L" if picture.mode in ("1", "L", "LA", "F") else "RGB"
+    if picture.has_transparency_data:
+        picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
+    return picture if picture.mode == mode else picture.convert(mode)
+
+
+def read_files(files: Sequence[Path]) -> Iterator[Item]:
+    """Yield the readable files, then fail with the names of all the others."""
+    damaged: list[str] = []
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        for start in range(0, len(files), _AT_ONCE):
+            # Pillow warns of odd metadata and of large images; it refuses those past its limit.
+            with warnings.catch_warnings(action="ignore"):
+                results = list(pool.map(_read_file, files[start : start + _AT_ONCE]))
+            damaged += [result for result in results if isinstance(result, str)]
+            yield from (result for result in results if isinstance(result, Item))
+    if damaged:
+        raise InputError(f"Cannot read {some(damaged)}: repair or remove what is damaged.")
+
+
+def _read_file(file: Path) -> Item | str:
+    try:
+        content = file.read_bytes()
+        picture = ImageOps.exif_transpose(Image.open(io.BytesIO(content), formats=_FORMATS))
+        return Item(hashlib.sha256(content).digest(), plain(picture))
+    except Image.UnidentifiedImageError:
+        return f"{file} (not an image)"
+    except Exception as error:
+        return f"{file} ({getattr(error, 'strerror', None) or first_line(error)})"

@@ -1,0 +1,75 @@
+"""Models that the user builds in a Python file, and weights files."""
+
+import importlib.util
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from brinell.errors import InputError, first_line
+
+_CHECKPOINT_KEYS = ("state_dict", "model_state_dict", "model", "net")
+# Added by DataParallel, torch.compile and Lightning wrappers.
+_WRAPPER_PREFIXES = ("module.", "_orig_mod.", "model.")
+
+
+def call_factory(file: Path, name: str) -> Any:
+    """Run the file as Python would run a script's import, and call the named function or class."""
+    spec = importlib.util.spec_from_file_location(f"brinell_user_{file.stem}", file)
+    if not file.is_file() or spec is None or spec.loader is None:
+        raise InputError(f"The model file {file} does not exist: check the path.")
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    folder = str(file.resolve().parent)
+    sys.path.insert(0, folder)
+    try:
+        # A factory's random initial weights are part of the model, so they must not vary.
+        with torch.random.fork_rng([]):
+            torch.default_generator.manual_seed(0)
+            spec.loader.exec_module(module)
+            factory = getattr(module, name)
+            model = factory if isinstance(factory, nn.Module) else factory()
+    except Exception as error:
+        raise InputError(
+            f"{file}:{name} failed ({type(error).__name__}: {first_line(error)}): "
+            "name a function that takes no arguments and returns the model."
+        ) from error
+    finally:
+        sys.path.remove(folder)
+    if not callable(model):
+        raise InputError(f"{file}:{name} returned a {type(model).__name__}: make it return the model.")
+    return model
+
+
+def read_weights(file: Path) -> dict[str, Tensor]:
+    """Read a state dict without running any code from the file."""
+    if not file.is_file():
+        raise InputError(f"The weights file {file} does not exist: check the path.")
+    try:
+        if file.suffix.lower() == ".safetensors":
+            state = safetensors.torch.load_file(file)
+        else:
+            state = torch.load(file, map_location="cpu", weights_only=True)
+        state = next((state[key] for key in _CHECKPOINT_KEYS if isinstance(state.get(key), Mapping)), state)
+        return dict(state)
+    except Exception as error:
+        raise InputError(
+            f"{file} is not a plain state dict: save one with torch.save(model.state_dict(), file)."
+        ) from error
+
+
+def load_weights(model: Any, file: Path) -> None:
+    if not isinstance(model, nn.Module):
+        raise InputError("--weights needs a torch module: make the factory return one.")
+    state, wanted = read_weights(file), model.state_dict().keys()
+    for prefix in _WRAPPER_PREFIXES:
+        if not state.keys() & wanted:
+            state = {key.removeprefix(prefix): value for key, value in state.items()}
+    try:
+        model.load_state_dict(state)
+    except RuntimeError as error:
+        detail = str(error).splitlines()[1].strip()[:200].rstrip(". ")
+        raise InputError(f"{file} does not fit the model ({detail}): give this model's own weights.") from None

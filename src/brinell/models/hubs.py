@@ -1,0 +1,133 @@
+"""Models by name. Size, crop, normalisation and class names come from each model's own config."""
+
+import importlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+
+from brinell.errors import InputError, first_line
+from brinell.models.factory import load_weights, read_weights
+from brinell.models.network import Network
+
+
+@contextmanager
+def _hub(prefix: str, name: str, package: str) -> Iterator[Any]:
+    try:
+        library = importlib.import_module(package)
+    except ImportError:
+        raise InputError(f"{prefix}: models need {package}: run pip install {package} torchvision.") from None
+    try:
+        yield library
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"Cannot load {prefix}:{name} ({first_line(error)}): check the name and your network."
+        ) from error
+
+
+def _tuned_class_count(weights: Path) -> int:
+    """A fine-tuned checkpoint ends with its own head."""
+    return [len(tensor) for tensor in read_weights(weights).values() if tensor.ndim][-1]
+
+
+def load_timm(name: str, weights: Path | None, device: torch.device) -> Network:
+    with _hub("timm", name, "timm") as timm:
+        head = {"num_classes": _tuned_class_count(weights)} if weights else {}
+        model = timm.create_model(name, pretrained=not weights, **head)
+        settings = timm.data.resolve_model_data_config(model)
+        transform = timm.data.create_transform(**settings)
+    if weights:
+        load_weights(model, weights)
+    del transform.transforms[-2:]  # to tensor, and normalise
+    classes, class_ids = model.pretrained_cfg.get("label_names") if not weights else None, None
+    if not classes and (subset := timm.data.infer_imagenet_subset(model)):
+        imagenet = timm.data.ImageNetInfo(subset)
+        classes, class_ids = imagenet.label_descriptions(), tuple(imagenet.label_names())
+    channels, height, width = settings["input_size"]
+    return Network(
+        f"timm:{name}",
+        model,
+        device,
+        size=(height, width),
+        channels=channels,
+        fit=transform,
+        fit_text=f"{settings['interpolation']} resize, {settings['crop_mode']} crop of {settings['crop_pct']:.1%}",
+        mean=tuple(settings["mean"]),
+        std=tuple(settings["std"]),
+        classes=tuple(classes) if classes else None,
+        class_ids=class_ids,
+    )
+
+
+def load_torchvision(name: str, weights: Path | None, device: torch.device) -> Network:
+    """NAME is an architecture, with its default weights, or such as resnet50.IMAGENET1K_V1."""
+    architecture, _, version = name.partition(".")
+    with _hub("torchvision", name, "torchvision") as torchvision:
+        published = torchvision.models.get_model_weights(architecture)[version or "DEFAULT"]
+        choice = {"num_classes": _tuned_class_count(weights)} if weights else {"weights": published}
+        model = torchvision.models.get_model(architecture, **choice)
+        preset = published.transforms()
+        resize = torchvision.transforms.Resize(preset.resize_size, preset.interpolation)
+    if weights:
+        load_weights(model, weights)
+    side, classes = preset.crop_size[0], tuple(published.meta["categories"])
+    return Network(
+        f"torchvision:{name}",
+        model,
+        device,
+        size=(side, side),
+        channels=3,
+        fit=torchvision.transforms.Compose([resize, torchvision.transforms.CenterCrop(side)]),
+        fit_text=f"{preset.interpolation.value} resize to {preset.resize_size[0]}, center crop",
+        mean=tuple(preset.mean),
+        std=tuple(preset.std),
+        classes=classes if choice.get("num_classes", len(classes)) == len(classes) else None,
+    )
+
+
+def load_hugging_face(name: str, weights: Path | None, device: torch.device) -> Network:
+    """NAME is a repository, or a folder written by save_pretrained."""
+    if weights:
+        raise InputError("hf: models take no --weights: pass the folder of save_pretrained as hf:FOLDER.")
+    with _hub("hf", name, "transformers") as transformers:
+        model, loading = transformers.AutoModelForImageClassification.from_pretrained(
+            name, trust_remote_code=False, output_loading_info=True
+        )
+        processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+    if loading["missing_keys"]:
+        raise InputError(f"hf:{name} has no trained classification head: choose an image classifier.")
+
+    def fit(picture: Image.Image) -> Image.Image:
+        pixels = processor(picture, do_rescale=False, do_normalize=False, return_tensors="pt")["pixel_values"]
+        return Image.fromarray(pixels[0].float().round().clamp(0, 255).byte().permute(1, 2, 0).numpy())
+
+    # Processors differ in their arithmetic, so it is read off black and white pictures.
+    black, white = (
+        processor(Image.new("RGB", (256, 256), colour), return_tensors="pt")["pixel_values"][0]
+        for colour in ("black", "white")
+    )
+    low, gain = black.double().mean((1, 2)), (white - black).double().mean((1, 2))
+    return Network(
+        f"hf:{name}",
+        model,
+        device,
+        size=tuple(black.shape[1:]),
+        channels=3,
+        fit=fit,
+        fit_text=f"resized by the model's {type(processor).__name__}",
+        mean=tuple((-low / gain).round(decimals=6).tolist()),
+        std=tuple((1 / gain).round(decimals=6).tolist()),
+        classes=tuple(label for _, label in sorted(model.config.id2label.items())),
+    )
+
+
+HUBS: dict[str, Callable[[str, Path | None, torch.device], Network]] = {
+    "timm": load_timm,
+    "hf": load_hugging_face,
+    "torchvision": load_torchvision,
+}

@@ -1,0 +1,59 @@
+"""Leave the caller's model and random state as they were, also after an exception."""
+
+import random
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from brinell.models.network import Network
+
+
+@contextmanager
+def isolated(network: Network) -> Iterator[list[nn.Module]]:
+    """Run the network in eval mode. Yields its outermost modules, as they become known."""
+    roots: list[nn.Module] = []
+    modes: dict[nn.Module, bool] = {}
+    thread = threading.get_ident()
+
+    def hold(module: nn.Module, _inputs: Any = None) -> None:
+        if module not in modes and threading.get_ident() == thread:
+            roots.append(module)
+            for part in module.modules():
+                modes.setdefault(part, part.training)
+            if any(part.training for part in module.modules()):
+                module.eval()
+
+    def release() -> None:
+        for root in roots:
+            if root.training != modes[root]:
+                root.train(modes[root])
+        for part, training in modes.items():
+            part.training = training
+
+    with ExitStack() as stack:
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.random.fork_rng([network.device] if network.device.type == "cuda" else []))
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002 - the model may use it
+        stack.callback(release)
+        owner = getattr(network.forward, "__self__", network.forward)
+        if isinstance(owner, nn.Module):
+            hold(owner)
+        elif network.copies is None:
+            # A function hides its modules until it calls them.
+            stack.enter_context(nn.modules.module.register_module_forward_pre_hook(hold))
+        yield roots
+
+
+def seed_model(device: torch.device, seed: int) -> None:
+    """Seed what a model may draw from. Only for use inside `isolated`."""
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.default_generators[device.index].manual_seed(seed)
+    random.seed(seed)
+    np.random.seed(seed % 2**32)  # noqa: NPY002

@@ -1,0 +1,84 @@
+"""Turn the MODEL argument into a Network."""
+
+import copy
+import itertools
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from brinell.config import Config
+from brinell.errors import InputError
+from brinell.models.factory import call_factory, load_weights
+from brinell.models.hubs import HUBS
+from brinell.models.network import Network
+
+_FORMS = "net.onnx, timm:NAME, hf:NAME, torchvision:NAME, or file.py:factory with --weights FILE"
+
+
+def load_network(model: Any, config: Config, home: torch.device | None = None) -> Network:
+    """`home` is where the caller's images are, which is where a plain callable is run."""
+    if isinstance(model, str | Path):
+        network = _load_named(str(model), config, choose_device(config.device))
+    elif not callable(model):
+        raise InputError(f"A {type(model).__name__} is not a model: pass a torch module, a callable or {_FORMS}.")
+    elif config.weights:
+        raise InputError("weights= would change your model: load them into it yourself.")
+    else:
+        network = _borrow(model, config.device, home)
+    if (config.mean or config.std) and network.eight_bit:
+        raise InputError(f"{network.name} takes raw 8-bit pixels: leave out --mean and --std.")
+    network.mean, network.std = config.mean or network.mean, config.std or network.std
+    return network
+
+
+def choose_device(name: str | None) -> torch.device:
+    try:
+        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+    except RuntimeError:
+        device = None
+    if device is None or device.type not in ("cpu", "cuda"):
+        raise InputError(f"--device cannot be {name!r}: use cpu, cuda or cuda:N.")
+    if device.type == "cpu":
+        return torch.device("cpu")
+    if (device.index or 0) >= torch.cuda.device_count():
+        raise InputError(f"This machine has no {name} device: use --device cpu.")
+    return torch.device("cuda", torch.cuda.current_device() if device.index is None else device.index)
+
+
+def _load_named(name: str, config: Config, device: torch.device) -> Network:
+    prefix, _, rest = name.partition(":")
+    file, _, factory = name.rpartition(":")
+    if name.lower().endswith(".onnx"):
+        from brinell.models.onnx_file import load_onnx  # noqa: PLC0415 - onnx is slow to import
+
+        if config.weights:
+            raise InputError("An ONNX file holds its own weights: leave out --weights.")
+        return load_onnx(Path(name), device)
+    if prefix in HUBS:
+        network = HUBS[prefix](rest, config.weights, device)
+    elif file.endswith(".py"):
+        built = call_factory(Path(file), factory)
+        if config.weights:
+            load_weights(built, config.weights)
+        network = Network(f"{Path(file).name}:{factory}", built, device, source=[Path(file).read_bytes()])
+    else:
+        raise InputError(f"Cannot tell what kind of model {name!r} is: give {_FORMS}.")
+    if isinstance(network.forward, nn.Module):
+        network.forward.to(device)
+    else:
+        network.device = choose_device(config.device or "cpu")
+    return network
+
+
+def _borrow(model: Any, device_name: str | None, home: torch.device | None) -> Network:
+    """Use the caller's model where it is, or a copy of it where that is not the chosen device."""
+    name = getattr(model, "__name__", type(model).__name__)
+    owned = itertools.chain(model.parameters(), model.buffers()) if isinstance(model, nn.Module) else iter(())
+    first = next(owned, None)
+    if first is None:
+        # A function may hold its weights anywhere, so they cannot be moved.
+        return Network(name, model, choose_device(device_name or str(home or "cpu")))
+    device = first.device if first.is_cuda and not device_name else choose_device(device_name)
+    return Network(name, model if first.device == device else copy.deepcopy(model).to(device), device)
