@@ -1,0 +1,5 @@
+import sys
+
+from brinell.cli.main import main
+
+sys.exit(main())

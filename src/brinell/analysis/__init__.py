@@ -1,0 +1,1 @@
+"""From stored outcomes to figures. No model is needed, and torch is not imported."""

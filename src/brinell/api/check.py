@@ -1,0 +1,47 @@
+"""brinell.check"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from brinell.config import make_config
+from brinell.evaluation.estimate import estimate_seconds
+from brinell.evaluation.sanity import sample_accuracy
+from brinell.evaluation.setup import set_up
+from brinell.store.records import ModelRecord
+
+
+@dataclass(frozen=True)
+class Check:
+    model: ModelRecord
+    device: str
+    classes: tuple[str, ...]
+    labels: str
+    """How the labels were matched to the classes."""
+    images: int
+    unknown_images: dict[str, int]
+    correct: int
+    tried: int
+    seconds: float
+    """A rough estimate of the time that evaluate would take."""
+    remarks: tuple[str, ...]
+
+
+def check(model: Any, data: Any, *, config: str | Path | None = None, **options: Any) -> Check:
+    """Try the arguments of `evaluate` on a few images. Raises InputError where it would refuse them."""
+    with set_up(model, data, make_config(options, config)) as setup:
+        for others in setup.ood.values():
+            others.batch([0])
+        correct, tried = sample_accuracy(setup)
+        return Check(
+            setup.record,
+            str(setup.prepared.model.device),
+            setup.labelling.classes,
+            setup.labelling.origin,
+            len(setup.test),
+            {name: len(others) for name, others in setup.ood.items()},
+            correct,
+            tried,
+            estimate_seconds(setup, correct / tried),
+            setup.test.source.notes,
+        )

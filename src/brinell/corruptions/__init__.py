@@ -1,0 +1,1 @@
+"""Natural perturbations: plain functions of (images, strength, generator), and their catalogue."""

@@ -1,0 +1,1 @@
+"""The built-in example: generated documents, and a small network trained on them."""

@@ -1,0 +1,55 @@
+"""Train the example network, and hand it to `evaluate` like any other model."""
+
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from brinell.api.evaluate import evaluate
+from brinell.api.results import Results
+from brinell.demo.documents import CLASSES, OTHER_PAPERS, photograph
+from brinell.progress import OnProgress
+from brinell.store.database import check_run_folder
+
+_TRAINING_IMAGES, _TEST_IMAGES, _UNKNOWN_IMAGES = 1536, 240, 120
+_EPOCHS, _BATCH = 4, 32
+_NOTE = "Demo: every image is synthetic, and the network was trained on such images a moment ago."
+
+
+class DocumentSorter(nn.Sequential):
+    def __init__(self) -> None:
+        layers: list[nn.Module] = []
+        for inputs, outputs in ((3, 12), (12, 24), (24, 32)):
+            layers += [nn.Conv2d(inputs, outputs, 3, 2, 1), nn.BatchNorm2d(outputs), nn.ReLU()]
+        super().__init__(*layers, nn.Flatten(), nn.Linear(32 * 6 * 8, len(CLASSES)))
+
+
+def run_demo(out: Path, on_progress: OnProgress) -> Results:
+    check_run_folder(out)
+    return evaluate(
+        _train(on_progress),
+        photograph([*CLASSES.values()], _TEST_IMAGES, seed=1),
+        ood={"other papers": photograph(OTHER_PAPERS, _UNKNOWN_IMAGES, seed=2)[0]},
+        classes=[*CLASSES],
+        note=_NOTE,
+        out=out,
+        on_progress=on_progress,
+    )
+
+
+def _train(on_progress: OnProgress) -> nn.Module:
+    pixels, labels = map(torch.from_numpy, photograph([*CLASSES.values()], _TRAINING_IMAGES, seed=0))
+    images, steps = pixels.permute(0, 3, 1, 2) / 255, _EPOCHS * _TRAINING_IMAGES // _BATCH
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(0)
+        model = DocumentSorter()
+        order = torch.cat([torch.randperm(_TRAINING_IMAGES) for _ in range(_EPOCHS)])
+    optimiser = torch.optim.AdamW(model.parameters())
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 3e-3, total_steps=steps)
+    for step, rows in enumerate(order.split(_BATCH), 1):
+        optimiser.zero_grad()
+        torch.autograd.backward(nn.functional.cross_entropy(model(images[rows]), labels[rows]))
+        optimiser.step()
+        schedule.step()
+        on_progress("training", step, steps)
+    return model

@@ -1,0 +1,92 @@
+"""Fit a model and its data together, refusing what does not fit."""
+
+import dataclasses
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from PIL import Image
+
+from brinell.config import Config
+from brinell.data.classes import Labelling, match_labels, read_classes
+from brinell.data.image_set import ImageSet
+from brinell.data.selection import choose, open_source
+from brinell.data.shaping import Shaping, shape_of
+from brinell.data.source import Source
+from brinell.errors import InputError
+from brinell.models.isolation import isolated, seed_model
+from brinell.models.load import load_network
+from brinell.models.network import Network
+from brinell.models.prepare import PROBE_IMAGES, Prepared, model_hash, prepare
+from brinell.store.records import ModelRecord
+
+
+@dataclass(frozen=True)
+class Setup:
+    config: Config
+    prepared: Prepared
+    record: ModelRecord
+    labelling: Labelling
+    test: ImageSet
+    ood: dict[str, ImageSet]
+
+
+@contextmanager
+def set_up(model: Any, data: Any, config: Config) -> Iterator[Setup]:
+    with ExitStack() as stack:
+        # Data first: a wrong path should not wait for a download.
+        source = open_source(data, stack, labelled=True, limit=config.limit)
+        unknown = {
+            name: open_source(given, stack, labelled=False, limit=config.limit)
+            for name, given in config.ood.items()
+            if "ood" in config.only
+        }
+        network = load_network(model, config)
+        modules = stack.enter_context(isolated(network))
+        seed_model(network.device, config.seed)
+        test, prepared = _try_shapes(network, source, config)
+
+        count = prepared.model.class_count
+        own_names = network.classes if network.classes and len(network.classes) == count else None
+        names = read_classes(config.classes, count) if config.classes else own_names
+        labelling = match_labels(source, count, names, network.class_ids)
+        shaping = test.shaping
+        record = ModelRecord(
+            name=network.name,
+            sha256=model_hash(network, modules, prepared),
+            input=(shaping.channels, *shaping.size),
+            resizing=network.fit_text if shaping.fit else "stretched where the size differs",
+            mean=network.mean,
+            std=network.std,
+            output_kind=prepared.output_kind,
+            output=config.output,
+            has_gradients=prepared.model.stand_in is not None,
+            gradients=prepared.stand_in,
+            unstable=prepared.unstable,
+        )
+        # Unknown photos come in any size, and the model's is known by now.
+        any_size = dataclasses.replace(shaping, resize_pictures=True)
+        ood = {name: ImageSet(other, choose(other, config.limit), any_size) for name, other in unknown.items()}
+        yield Setup(config, prepared, record, labelling, dataclasses.replace(test, labels=labelling.labels), ood)
+
+
+def _try_shapes(network: Network, source: Source, config: Config) -> tuple[ImageSet, Prepared]:
+    """Torch code does not say whether it wants grey or colour, so picture files are offered as both."""
+    indices = choose(source, config.limit)
+    (first,) = source.read(indices[:1])
+    channels, height, width = shape_of(first.image)
+    if config.size and network.size and config.size != network.size and not network.fit:
+        raise InputError(f"{network.name} only takes {network.size[0]}x{network.size[1]} images: change --size.")
+    size = config.size or network.size
+    fit = network.fit if size == network.size else None
+    either = [3, 1] if isinstance(first.image, Image.Image) else [channels]
+    errors = []
+    for wanted in [network.channels] if network.channels else either:
+        shaping = Shaping(wanted, size or (height, width), fit, bool(size), bool(config.size or fit))
+        images = ImageSet(source, indices, shaping)
+        try:
+            return images, prepare(network, images.batch(range(min(PROBE_IMAGES, len(images)))).images, config)
+        except InputError as error:
+            errors.append(error)
+    raise errors[0]

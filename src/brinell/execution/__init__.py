@@ -1,0 +1,1 @@
+"""Where and in what order the pieces of a run are done."""

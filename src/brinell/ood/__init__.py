@@ -1,0 +1,1 @@
+"""Scores that tell known inputs from unknown ones."""

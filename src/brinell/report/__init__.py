@@ -1,0 +1,1 @@
+"""What a user reads. Everything here is made from a stored run."""

@@ -1,0 +1,67 @@
+"""report.html: one file, with no script and nothing fetched."""
+
+import base64
+from dataclasses import dataclass
+
+import jinja2
+
+from brinell.analysis.summary import Summary
+from brinell.eps import format_eps
+from brinell.report import charts, wording
+from brinell.store.records import EXAMPLES, Picture
+from brinell.store.run import Run
+
+
+@dataclass(frozen=True)
+class Example:
+    name: str
+    label: str
+    prediction: str
+    distance: float
+    picture: Picture
+
+
+def render_page(run: Run, summary: Summary, *, pictures: bool) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("brinell.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "percent": wording.percent,
+        "span": wording.span,
+        "eps": format_eps,
+        "distance": wording.distance_text,
+        "count": "{:,}".format,
+        "png": lambda content: "data:image/png;base64," + base64.b64encode(content).decode(),
+    }
+    examples = _examples(run)
+    hardest = min(EXAMPLES, len(examples) // 2)
+    return environment.get_template("report.html").render(
+        run=run,
+        summary=summary,
+        charts=charts,
+        wording=wording,
+        pictures=pictures,
+        easiest=examples[: min(EXAMPLES, len(examples) - hardest)],
+        hardest=examples[::-1][:hardest],
+    )
+
+
+def _examples(run: Run) -> list[Example]:
+    """The stored failures, closest first."""
+    if run.attacks is None:
+        return []
+    examples = [
+        Example(
+            run.clean.names[picture.position],
+            run.class_name(run.clean.labels[picture.position]),
+            run.class_name(run.attacks.predictions[picture.position]),
+            run.attacks.distances[picture.position],
+            picture,
+        )
+        for picture in run.pictures
+    ]
+    return sorted(examples, key=lambda example: example.distance)

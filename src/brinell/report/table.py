@@ -1,0 +1,32 @@
+"""images.csv: one row per test image."""
+
+import csv
+import io
+
+from scipy import special
+
+from brinell.store.run import Run
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def render_table(run: Run) -> str:
+    clean, attacks = run.clean, run.attacks
+    columns: dict[str, list[object]] = {
+        "image": [_as_text(name) for name in clean.names],
+        "label": [_as_text(run.class_name(label)) for label in clean.labels],
+        "prediction": [_as_text(run.class_name(answer)) for answer in clean.predictions],
+        "confidence": [f"{probability:.6g}" for probability in special.expit(clean.log_odds)],
+    }
+    if attacks:
+        columns["distance"] = attacks.distances.tolist()
+        columns["distance_8bit"] = attacks.distances_8bit.tolist()
+        columns["attacked_prediction"] = [_as_text(run.class_name(answer)) for answer in attacks.predictions]
+    file = io.StringIO()
+    csv.writer(file).writerows([columns, *zip(*columns.values(), strict=True)])
+    return file.getvalue()
+
+
+def _as_text(cell: str) -> str:
+    """Keep a spreadsheet from running a name as a formula."""
+    return f"'{cell}" if cell.startswith(_FORMULA_STARTS) else cell

@@ -1,0 +1,120 @@
+"""The SQLite file."""
+
+import json
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from brinell.errors import InputError, first_line
+from brinell.store.records import Answer, Attacked, Corrupted, Header, Picture, Piece
+
+FORMAT = 1
+STORE_NAME = "run.sqlite"
+
+_APPLICATION_ID = int.from_bytes(b"Brin")
+_TABLES = {Answer: "answers", Attacked: "attacked", Corrupted: "corrupted", Picture: "pictures"}
+_SCHEMA = f"""
+BEGIN;
+PRAGMA application_id = {_APPLICATION_ID};
+PRAGMA user_version = {FORMAT};
+CREATE TABLE header (json TEXT NOT NULL);
+CREATE TABLE pieces (stage TEXT, shard INTEGER, passes INTEGER, seconds REAL, details TEXT,
+    PRIMARY KEY (stage, shard));
+CREATE TABLE answers (dataset TEXT, position INTEGER, name TEXT, digest BLOB, label INTEGER,
+    prediction INTEGER, log_odds REAL, PRIMARY KEY (dataset, position));
+CREATE TABLE attacked (position INTEGER PRIMARY KEY, distance REAL, distance_8bit REAL, prediction INTEGER);
+CREATE TABLE corrupted (kind TEXT, position INTEGER, predictions BLOB, PRIMARY KEY (kind, position));
+CREATE TABLE pictures (position INTEGER PRIMARY KEY, clean BLOB, attacked BLOB, difference BLOB);
+COMMIT;
+"""
+
+
+class Store:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+
+    def header(self) -> Header | None:
+        row = self._connection.execute("SELECT json FROM header").fetchone()
+        return Header.model_validate_json(row[0]) if row else None
+
+    def begin(self, header: Header) -> None:
+        """Start a run, or take up the stored one if it is the same."""
+        if stored := self.header():
+            old, new = stored.identity(), header.identity()
+            if changed := [name for name in new if old[name] != new[name]]:
+                raise InputError(
+                    f"--out holds a run that differs in its {' and '.join(changed)}: choose another folder."
+                )
+            kept = {"started": stored.started, "device": stored.device, "versions": stored.versions}
+            header = header.model_copy(update=kept | {"reused": len(self.pieces())})
+        with self._connection:
+            self._connection.execute("DELETE FROM header")
+            self._connection.execute("INSERT INTO header VALUES (?)", [header.model_dump_json()])
+
+    def add(self, piece: Piece) -> None:
+        with self._connection:
+            self._insert("pieces", (piece.stage, piece.shard, piece.passes, piece.seconds, json.dumps(piece.details)))
+            for row in piece.rows:
+                self._insert(_TABLES[type(row)], row)
+
+    def pieces(self) -> list[Piece]:
+        """The finished pieces, without their rows."""
+        rows = self._connection.execute("SELECT * FROM pieces ORDER BY stage, shard")
+        return [
+            Piece(stage, shard, [], passes, seconds, json.loads(details))
+            for stage, shard, passes, seconds, details in rows
+        ]
+
+    def rows(self, record: Any, /, **equal: object) -> list[Any]:
+        """All rows of one record type, by position, whose named columns have the given values."""
+        where = " AND ".join(["TRUE", *(f"{column} = :{column}" for column in equal)])
+        query = f"SELECT * FROM {_TABLES[record]} WHERE {where} ORDER BY position"  # noqa: S608 - our own names
+        return [record(*row) for row in self._connection.execute(query, equal)]
+
+    def _insert(self, table: str, row: tuple[object, ...]) -> None:
+        self._connection.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(row))})", row)  # noqa: S608
+
+
+def check_run_folder(folder: Path) -> None:
+    """Refuse a folder that holds something other than a run."""
+    if (folder / STORE_NAME).is_file():
+        with open_store(folder):
+            return
+    if folder.exists() and not (folder.is_dir() and all(item.name == ".DS_Store" for item in folder.iterdir())):
+        raise InputError(f"--out {folder} holds something other than a run: choose a new or empty folder.")
+
+
+@contextmanager
+def open_store(folder: Path | None, *, write: bool = False) -> Iterator[Store]:
+    """Open a run's store; a writer has it to itself. Without a folder, the store is in memory."""
+    file = folder / STORE_NAME if folder else ":memory:"
+    if not write and not Path(file).is_file():
+        raise InputError(f"{folder} holds no run: give a folder written by brinell evaluate.")
+    try:
+        if folder and write:
+            folder.mkdir(parents=True, exist_ok=True)
+        connection = sqlite3.connect(file, timeout=1)
+    except (OSError, sqlite3.Error) as error:
+        raise InputError(f"Cannot write to {folder} ({first_line(error)}): choose another folder.") from None
+    with closing(connection):
+        try:
+            _prepare(connection, file, write)
+        except sqlite3.DatabaseError as error:
+            if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
+                raise InputError(f"Another process is writing to {folder}: wait for it to end.") from None
+            raise InputError(f"Cannot use {file} as a run ({first_line(error)}): choose another folder.") from None
+        yield Store(connection)
+
+
+def _prepare(connection: sqlite3.Connection, file: Path | str, write: bool) -> None:
+    if write:
+        connection.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT;")
+    if not connection.execute("SELECT 1 FROM sqlite_master").fetchone():
+        connection.executescript(_SCHEMA)
+    application, version = connection.execute("SELECT * FROM pragma_application_id, pragma_user_version").fetchone()
+    if application != _APPLICATION_ID:
+        raise InputError(f"{file} was not written by Brinell: choose another folder.")
+    if version != FORMAT:
+        raise InputError(f"{file} has format {version} and this Brinell reads format {FORMAT}: upgrade Brinell.")

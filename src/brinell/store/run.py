@@ -1,0 +1,73 @@
+"""A finished run, read back as arrays."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from brinell.errors import InputError
+from brinell.store.database import Store
+from brinell.store.records import Answer, Attacked, Corrupted, Header, Picture, Piece
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Answers:
+    names: list[str]
+    labels: Array
+    predictions: Array
+    """Negative where the model returned NaN."""
+    log_odds: Array
+
+
+@dataclass(frozen=True)
+class Attacks:
+    distances: Array
+    distances_8bit: Array
+    predictions: Array
+
+
+@dataclass(frozen=True)
+class Run:
+    header: Header
+    pieces: list[Piece]
+    clean: Answers
+    attacks: Attacks | None
+    natural: dict[str, Array]
+    """Per corruption, predictions by image and strength."""
+    ood: dict[str, Answers]
+    pictures: list[Picture]
+
+    def class_name(self, index: int) -> str:
+        return self.header.classes[index] if index >= 0 else "no answer (NaN)"
+
+
+def read_run(store: Store) -> Run:
+    header, pieces = store.header(), store.pieces()
+    if header is None or len(pieces) < header.pieces:
+        raise InputError("This run is not finished: repeat its brinell evaluate command to resume it.")
+    attacked = store.rows(Attacked)
+    return Run(
+        header,
+        pieces,
+        _answers(store, ""),
+        Attacks(*(np.array(column) for column in list(zip(*attacked, strict=True))[1:])) if attacked else None,
+        {
+            kind: np.stack([np.frombuffer(row.predictions, "<i4") for row in store.rows(Corrupted, kind=kind)])
+            for kind in header.natural
+        },
+        {name: _answers(store, name) for name in header.ood},
+        store.rows(Picture),
+    )
+
+
+def _answers(store: Store, dataset: str) -> Answers:
+    rows = store.rows(Answer, dataset=dataset)
+    return Answers(
+        [row.name for row in rows],
+        np.array([row.label for row in rows]),
+        np.array([row.prediction for row in rows]),
+        np.array([row.log_odds for row in rows], dtype=float),
+    )
