@@ -28,8 +28,7 @@ class Descents:
 
     row: Tensor
     rival: Tensor
-    level: Tensor
-    """The radius in use. It lies below the image's own level while its distance is being scouted."""
+    radius: Tensor
     attempt: Tensor
     """0 for a pair's first run, from the clean image; then 1, 2, ... for restarts from random points."""
     horizon: Tensor
@@ -42,10 +41,10 @@ class Descents:
 
     @classmethod
     def start(cls, search: Search, row: Tensor, rival: Tensor, attempt: Tensor, horizon: Tensor) -> Self:
-        level, point, restart = search.level[row], search.images[row], attempt > 0
-        point[restart] = search.norm.sample(point[restart], search.radii[level[restart]], search.generator)
+        radius, point, restart = search.radii[search.level[row]], search.images[row], attempt > 0
+        point[restart] = search.norm.sample(point[restart], radius[restart], search.generator)
         zeros = torch.zeros_like(point)
-        return cls(row, rival, level, attempt, horizon, torch.zeros_like(row), point, zeros, zeros.clone())
+        return cls(row, rival, radius, attempt, horizon, torch.zeros_like(row), point, zeros, zeros.clone())
 
     @classmethod
     def first_runs(cls, search: Search, row: Tensor, rival: Tensor) -> Self:
@@ -93,14 +92,16 @@ class Descents:
         self.mean_square.lerp_(gradient.square(), per_image(1 / age, gradient))
         cosine = (1 + torch.cos(torch.pi * (age - 1) / self.horizon)) / 2
         length = torch.where(self.restart, _RESTART_STEP * cosine, _FIRST_RUN_STEP * age.rsqrt())
-        radius = search.radii[self.level]
-        move = self.mean * (self.mean_square + 1e-30).rsqrt_() * per_image(length * radius, gradient)
-        self.point = search.norm.project(move.add_(self.point), search.images[self.row], radius)
+        move = self.mean * (self.mean_square + 1e-30).rsqrt_() * per_image(length * self.radius, gradient)
+        self.point = search.norm.project(move.add_(self.point), search.images[self.row], self.radius)
 
-    def resize(self, search: Search, chosen: Tensor, level: Tensor) -> None:
-        """Carry the chosen descents to another radius, keeping the direction they have found."""
-        images = search.images[self.row[chosen]]
-        radius = search.radii[level]
-        factor = per_image(radius / search.radii[self.level[chosen]], images)
-        self.point[chosen] = search.norm.project(images.lerp(self.point[chosen], factor), images, radius)
-        self.level[chosen] = level
+    def resize(self, search: Search, radius: Tensor) -> None:
+        """Carry the descents to other radii, keeping the directions they have found."""
+        images = search.images[self.row]
+        scaled = images.lerp(self.point, per_image(radius / self.radius, images))
+        self.point, self.radius = search.norm.project(scaled, images, radius), radius
+
+    def crossing(self, search: Search, margins: Tensor) -> Tensor:
+        """The radius at which the margin would reach 0, if it fell in a straight line to these points."""
+        clean = search.clean_margin[self.row]
+        return (self.radius * clean / (clean - margins)).where(margins < clean, 2 * self.radius)

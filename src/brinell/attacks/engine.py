@@ -11,7 +11,6 @@ from brinell.attacks.race import MOST_RESTARTS, Race
 from brinell.attacks.scout import scout
 from brinell.attacks.square import Square
 from brinell.attacks.windows import RESTART_LENGTHS
-from brinell.core.margins import margin
 from brinell.core.search import Search
 
 VERSION = 1
@@ -61,7 +60,7 @@ def run_engine(search: Search, on_progress: Callable[[float], None] = lambda _: 
 
 def _probe(search: Search, race: Race) -> tuple[float | None, bool]:
     """Compare a short random search with the gradients, on a few survivors."""
-    clean = margin(search.clean_logits, search.labels)
+    clean = search.clean_margin
     by_gradients = clean - race.pairs.lowest.amin(1)
     level = search.level
     square = Square(search, search.shuffled(search.standing())[:_PROBE_IMAGES])
@@ -81,7 +80,7 @@ def _probe(search: Search, race: Race) -> tuple[float | None, bool]:
 
 def _random_search(search: Search, rows: Tensor) -> None:
     """Square, going on after each stage with the nearer half and with all that are closing in."""
-    clean = margin(search.clean_logits, search.labels)
+    clean = search.clean_margin
     square = Square(search, rows)
     for queries in _RANDOM_SEARCH_STAGES:
         square.run_until(queries)

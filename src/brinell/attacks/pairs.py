@@ -20,6 +20,8 @@ class Pairs:
         self.removed = torch.zeros_like(self.clean[:, 0])
         """Per image, the most margin removed against any rival."""
         self.steps = torch.zeros_like(self.clean, dtype=torch.long)
+        """Gradients taken in a pair's first run."""
+        self.restarts = torch.zeros_like(self.steps)
         self.owed = torch.zeros_like(self.steps)
         """Steps that a pair gets whatever its score."""
         self.promised = torch.full_like(self.clean, torch.inf)
@@ -36,7 +38,7 @@ class Pairs:
         self.level = level
         self.lowest[rows] = self.clean[rows]
         self.after_one_step[rows], self.promised[rows] = torch.nan, torch.inf
-        for table in (self.removed, self.steps, self.owed, self.tried_share, self.untried_share):
+        for table in (self.removed, self.steps, self.restarts, self.owed, self.tried_share, self.untried_share):
             table[rows] = 0
 
     def observe(self, row: Tensor, margins: Tensor) -> None:
@@ -49,7 +51,7 @@ class Pairs:
         promised = self.promised[row, rival]
         removed = self.removed[row].maximum(self.clean[row, rival] - promised)
         score = self.lowest[row, rival].minimum(promised) / removed
-        return score / self.windows.tried(self.level[row], self.steps[row, rival] - 1)
+        return score / self.windows.tried(self.level[row], self.steps[row, rival] - 1, self.restarts[row, rival])
 
     def next_rivals(self, rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
         """Each image's nearest untried rivals, and their scores over their window.

@@ -15,15 +15,9 @@ from brinell.core.margins import rival_margins
 from brinell.core.search import Search
 
 MOST_RESTARTS = 6
-# A restart's length suits the network, so each one counts as the same number of steps.
-_RESTART_WORTH = 30
 _RIVALS_AT_ONCE = 3
 _EARLY_STEPS = 4
 _SPOT_CHECK_IMAGES, _SPOT_CHECK_STEPS = 4, 8
-
-
-def _next_attempt(steps: Tensor) -> Tensor:
-    return (steps - FIRST_RUN_STEPS) // _RESTART_WORTH + 1
 
 
 class Race:
@@ -83,25 +77,25 @@ class Race:
         One restart is usually enough. Where two were not, the next overlap, to fill the batch.
         """
         pairs, steps = self.pairs, self.pairs.steps[rows]
-        attempt = _next_attempt(steps)
-        room = running.sum(1, keepdim=True) < torch.where(attempt > 2, 2, 1)
-        index, rival = (room & (steps > 0) & (attempt <= MOST_RESTARTS)).nonzero().T
+        restarts = pairs.restarts[rows]
+        room = running.sum(1, keepdim=True) < torch.where(restarts >= 2, 2, 1)
+        index, rival = (room & (steps > 0) & (restarts < MOST_RESTARTS)).nonzero().T
         shares = torch.full_like(pairs.lowest[rows], torch.inf)
         shares[index, rival] = pairs.share_of_window(rows[index], rival).nan_to_num(torch.inf)
         best, rival = shares.min(1, keepdim=True)
-        return torch.zeros_like(room).scatter_(1, rival, best < pairs.windows.tried_widening)
+        return torch.zeros_like(room).scatter_(1, rival, best < pairs.windows.tried_widening[pairs.level[rows], None])
 
     def _start(self, row: Tensor, rival: Tensor) -> Descents:
         pairs = self.pairs
         steps = pairs.steps[row, rival]
-        attempt = _next_attempt(steps)
-        restart = attempt > 0
+        restart = steps >= FIRST_RUN_STEPS
         self._note_share(row[restart], rival[restart])
         # A pair that was dropped early retraces its first run, and gets at least one step further.
-        pairs.owed[row, rival] = pairs.owed[row, rival].maximum(steps + 1)
-        pairs.steps[row, rival] = (steps + _RESTART_WORTH) * restart
+        pairs.owed[row, rival] = pairs.owed[row, rival].maximum(steps + 1) * ~restart
+        pairs.steps[row, rival] *= restart
+        pairs.restarts[row, rival] += restart
         horizon = pairs.windows.restart_length(pairs.level[row]).where(restart, FIRST_RUN_STEPS)
-        return Descents.start(self.search, row, rival, attempt, horizon)
+        return Descents.start(self.search, row, rival, pairs.restarts[row, rival], horizon)
 
     def _note_share(self, row: Tensor, rival: Tensor) -> Tensor:
         share = self.pairs.share_of_window(row, rival)
@@ -114,7 +108,7 @@ class Race:
         logits, gradient = pool.measure(search)
         margins = rival_margins(logits, search.labels[row]).float()
         own = margins.gather(1, pool.rival[:, None])[:, 0]
-        broke = search.level[row] < pool.level
+        broke = search.level[row] < pairs.level[row]
         pairs.observe(row, margins)
         self._learn(pool, won=broke & (own < 0))
         self.blind[row[search.norm.size(gradient) > 0]] = False
@@ -128,14 +122,14 @@ class Race:
         going[first_run] = self._earns_a_step(row[first_run], pool.rival[first_run])
         going &= ~broke
         if broke.any():
-            going[self._move_down(pool, margins, broke)] = True
+            return pool[going] + self._move_down(pool, margins, broke)
         return pool if going.all() else pool[going]
 
     def _earns_a_step(self, row: Tensor, rival: Tensor) -> Tensor:
         pairs = self.pairs
         pairs.steps[row, rival] += 1
         steps = pairs.steps[row, rival]
-        inside = self._note_share(row, rival) < pairs.windows.tried_widening
+        inside = self._note_share(row, rival) < pairs.windows.tried_widening[pairs.level[row]]
         # Every image gets one real step: a straight line alone never clears it.
         untested = pairs.steps[row].sum(1) == 1
         return (inside | untested | (steps < pairs.owed[row, rival])) & (steps < FIRST_RUN_STEPS)
@@ -146,21 +140,24 @@ class Race:
         pairs.after_one_step[row[first], rival[first]] = pairs.lowest[row[first], rival[first]]
         gain = (pairs.after_one_step[row, rival] - pairs.lowest[row, rival]) / pairs.removed[row]
         measured = ~pool.restart & (pool.age == _EARLY_STEPS) & gain.isfinite()
-        pairs.windows.observe_gains(pool.level[measured], gain[measured])
+        pairs.windows.observe_gains(pairs.level[row[measured]], gain[measured])
         if won.any():
             winners = row[won], rival[won]
-            pairs.windows.observe_failures(pairs.tried_share[winners], pairs.untried_share[winners])
+            pairs.windows.observe_failures(
+                pairs.level[row[won]], pairs.tried_share[winners], pairs.untried_share[winners]
+            )
 
-    def _move_down(self, pool: Descents, margins: Tensor, broke: Tensor) -> Tensor:
-        """Carry each broken image's best descent to its next radius, and return where those are."""
+    def _move_down(self, pool: Descents, margins: Tensor, broke: Tensor) -> Descents:
+        """Carry each broken image's best descent on to its next radius."""
         pairs = self.pairs
         pairs.follow_search()
         lowest, rival = margins.min(1)
         candidates = (broke & (pairs.level[pool.row] > 0)).nonzero()[:, 0]
         worst_first = candidates[lowest[candidates].argsort(descending=True, stable=True)]
         best_by_row = dict(zip(pool.row[worst_first].tolist(), worst_first.tolist(), strict=True))
-        leaders = candidates.new_tensor(list(best_by_row.values()))
-        pool.resize(self.search, leaders, pairs.level[pool.row[leaders]])
-        pool.rival[leaders], pool.attempt[leaders], pool.age[leaders] = rival[leaders], 0, 2
-        pairs.steps[pool.row[leaders], rival[leaders]] = 1
+        best = candidates.new_tensor(list(best_by_row.values()))
+        leaders = pool[best]
+        leaders.resize(self.search, self.search.radii[pairs.level[leaders.row]])
+        leaders.rival, leaders.attempt[:], leaders.age[:] = rival[best], 0, 2
+        pairs.steps[leaders.row, leaders.rival] = leaders.age
         return leaders

@@ -3,12 +3,15 @@
 import torch
 from torch import Tensor
 
+from brinell.attacks.descent import Descents
 from brinell.core.batch import to_eight_bit
+from brinell.core.margins import NO_ANSWER, margin
 from brinell.core.norms import per_image
 from brinell.core.search import Search
-from brinell.eps import ROUNDING, within
+from brinell.eps import ROUNDING, SMALLEST_EPS, within
 
-_BISECTIONS = 5
+# Each step aims at the crossing, and the last a little beyond it, so that it lands.
+_OVERSHOOTS = (1.0, 1.0, 1.0, 1.0, 1.02)
 
 
 def _broken(search: Search) -> Tensor:
@@ -21,16 +24,24 @@ def _scaled_failure(search: Search, rows: Tensor, distance: Tensor) -> Tensor:
 
 
 def tighten(search: Search) -> None:
-    """Bisect each failure towards the radius that the image survived."""
+    """Go on descending from each failure, while moving its radius to where the margin crosses 0.
+
+    The search stopped at the first failure on the grid, which can be far from the closest. This
+    stays above the radius that the image survived, so the curve does not change.
+    """
     rows = _broken(search)
-    if not len(rows):
+    rows = rows[search.prediction[rows] != NO_ANSWER]
+    if not len(rows) or search.model.stand_in is None:
         return
-    low = search.radii[search.level[rows]] + 2 * ROUNDING
-    for _ in range(_BISECTIONS):
-        before = search.distance[rows]
-        middle = (low + before) / 2
-        search.query(rows, _scaled_failure(search, rows, middle))
-        low = low.where(search.distance[rows] < before, middle)
+    floor = search.radii[search.level[rows]] + SMALLEST_EPS
+    pool = Descents.first_runs(search, rows, search.prediction[rows])
+    pool.point, pool.radius, pool.age = search.adversarial[rows], search.distance[rows], pool.age + 2
+    for overshoot in _OVERSHOOTS:
+        logits, gradient = pool.measure(search)
+        aim = pool.crossing(search, margin(logits, search.labels[rows])) * overshoot
+        pool.step(search, gradient)
+        pool.resize(search, aim.nan_to_num(0).minimum(search.distance[rows]).maximum(floor))
+    search.query(rows, pool.point)
 
 
 def eight_bit_distances(search: Search) -> Tensor:

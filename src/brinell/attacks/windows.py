@@ -13,6 +13,8 @@ from torch import Tensor
 
 # What descents remove after `age` steps is close to roughness * age^-0.8 on every kind of network.
 _REACH, _DECAY = 3.5, 0.8
+# A restart that fails counts as this many steps, and each further one as more.
+_RESTART_WORTH, _RESTART_GROWTH = 30, 1.5
 # Until it is measured, a network is taken to be as rough as a deep undefended one.
 _PRIOR_ROUGHNESS, _PRIOR_WEIGHT = 0.3, 4
 _LEAST_ROUGHNESS = 0.05
@@ -35,12 +37,14 @@ class Windows:
         self._early_gains: dict[int, list[float]] = defaultdict(list)
         self.roughness = torch.full((levels,), _PRIOR_ROUGHNESS, device=device)
         """Per radius: the score that a descent removes between its first step and its fourth."""
-        self.tried_widening = 1.0
+        self.tried_widening = torch.ones_like(self.roughness)
+        """Per radius."""
         self.untried_widening = 1.0
 
-    def tried(self, level: Tensor, steps: Tensor) -> Tensor:
+    def tried(self, level: Tensor, steps: Tensor, restarts: Tensor) -> Tensor:
         """The window, before widening, of pairs that have had some steps."""
-        return _REACH * self.roughness[level] * steps.clamp_min(1) ** -_DECAY
+        age = steps.clamp_min(1) + _RESTART_WORTH * restarts**_RESTART_GROWTH
+        return _REACH * self.roughness[level] * age**-_DECAY
 
     def untried(self, opened: Tensor) -> Tensor:
         """The window, before widening, of an image's next rival after `opened` others.
@@ -62,11 +66,11 @@ class Windows:
             upper_quartile = statistics.quantiles([*seen, *[_PRIOR_ROUGHNESS] * _PRIOR_WEIGHT])[2]
             self.roughness[level] = max(upper_quartile, _LEAST_ROUGHNESS)
 
-    def observe_failures(self, tried_share: Tensor, untried_share: Tensor) -> None:
+    def observe_failures(self, levels: Tensor, tried_share: Tensor, untried_share: Tensor) -> None:
         """Widen, given how far out in its windows each pair that failed had once been."""
-        self.tried_widening = _widened(self.tried_widening, tried_share)
-        self.untried_widening = _widened(self.untried_widening, untried_share)
+        self.tried_widening.scatter_reduce_(0, levels, _needed_widening(tried_share), "amax")
+        self.untried_widening = max(self.untried_widening, float(_needed_widening(untried_share).max()))
 
 
-def _widened(widening: float, shares: Tensor) -> float:
-    return min(max(widening, float(shares.max()) / _SAFE_SHARE), _MOST_WIDENING)
+def _needed_widening(shares: Tensor) -> Tensor:
+    return (shares / _SAFE_SHARE).clamp_max(_MOST_WIDENING)

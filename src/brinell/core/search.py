@@ -25,6 +25,7 @@ class Search:
         self.radii = torch.tensor(sorted({0.0, *grid}), dtype=torch.float64, device=images.device)
         """The grid with 0 in front. An image's level is an index into this."""
         self.clean_logits = model.logits(images)
+        self.clean_margin = margin(self.clean_logits, labels)
         self.prediction = predictions(self.clean_logits)
         self.adversarial = images.clone()
         self.distance = torch.where(self.prediction == labels, torch.inf, 0.0).double()
