@@ -1,0 +1,1 @@
+"""The speed and strength targets, measured beside AutoAttack. See docs/benchmarks.md."""
