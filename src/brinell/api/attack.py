@@ -79,8 +79,8 @@ def attack(
         prediction, random_searched = torch.empty_like(labels), 0
         for shard, rows in enumerate(shards(len(images), images[0].numel())):
             part = slice(rows.start, rows.stop)
-            batch = (values[part].to(network.device, copy=True) for values in (images, labels))
-            search = Search(prepared, *batch, NORMS[config.norm], config.eps, derive_seed(seed, "adversarial", shard))
+            x, y = (values[part].to(network.device, copy=True) for values in (images, labels))
+            search = Search(prepared, x, y, NORMS[config.norm], config.eps, derive_seed(seed, "adversarial", shard))
             random_searched += run_engine(search).random_searched
             adversarial[part], distance[part], prediction[part] = search.adversarial, search.distance, search.prediction
     home = images.device

@@ -4,7 +4,7 @@ Descents of different images, radii and ages share a batch.
 """
 
 from dataclasses import dataclass, fields
-from typing import Self
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -13,13 +13,33 @@ from brinell.core.norms import per_image
 from brinell.core.search import Search
 
 FIRST_RUN_STEPS = 12
-
-# Steps are in units of eps. A first run's step falls as 1/sqrt(age), so it is near its best
-# whenever it is stopped. A restart's stays large for long, which averages over the network's kinks
-# and finds minima that a quick descent passes by.
-_FIRST_RUN_STEP, _FIRST_RUN_MOMENTUM = 3.0, 0.4
-_RESTART_STEP, _RESTART_MOMENTUM = 6.0, 0.2
 _TILTED_STEPS = 4
+
+
+class _Attempt(NamedTuple):
+    step: float
+    """In units of eps."""
+    momentum: float
+    rival_weight: float = 1
+    true_weight: float = 1
+    """With `rival_weight`, the loss of the first few steps. Later ones use the plain margin."""
+    from_best: bool = False
+
+
+# A first run's step falls as 1/sqrt(age), so it is near its best whenever it is stopped. A restart's
+# stays large for long, which averages over the network's kinks and finds minima that a quick descent
+# passes by. Random starts mostly end in the same minimum; beginning by only raising the rival, or by
+# only lowering the true class, leads to others. A second descent from the best point wins near ties.
+_ATTEMPTS = (
+    _Attempt(3, 0.4),
+    _Attempt(6, 0.2),
+    _Attempt(6, 0.2, true_weight=0),
+    _Attempt(3, 0.2, from_best=True),
+    _Attempt(6, 0.2, rival_weight=0),
+    _Attempt(6, 0.5),
+    _Attempt(3, 0.2, from_best=True),
+)
+MOST_RESTARTS = len(_ATTEMPTS) - 1
 
 
 @dataclass
@@ -30,7 +50,7 @@ class Descents:
     rival: Tensor
     radius: Tensor
     attempt: Tensor
-    """0 for a pair's first run, from the clean image; then 1, 2, ... for restarts from random points."""
+    """0 for a pair's first run, from the clean image; then 1, 2, ... for restarts."""
     horizon: Tensor
     """The most gradients that it takes."""
     age: Tensor
@@ -40,15 +60,24 @@ class Descents:
     mean_square: Tensor
 
     @classmethod
-    def start(cls, search: Search, row: Tensor, rival: Tensor, attempt: Tensor, horizon: Tensor) -> Self:
-        radius, point, restart = search.radii[search.level[row]], search.images[row], attempt > 0
-        point[restart] = search.norm.sample(point[restart], radius[restart], search.generator)
-        zeros = torch.zeros_like(point)
-        return cls(row, rival, radius, attempt, horizon, torch.zeros_like(row), point, zeros, zeros.clone())
+    def first_runs(cls, search: Search, row: Tensor, rival: Tensor) -> Self:
+        radius, point = search.radii[search.level[row]], search.images[row]
+        attempt, age, horizon = torch.zeros_like(row), torch.zeros_like(row), torch.full_like(row, FIRST_RUN_STEPS)
+        return cls(row, rival, radius, attempt, horizon, age, point, torch.zeros_like(point), torch.zeros_like(point))
 
     @classmethod
-    def first_runs(cls, search: Search, row: Tensor, rival: Tensor) -> Self:
-        return cls.start(search, row, rival, torch.zeros_like(row), torch.full_like(row, FIRST_RUN_STEPS))
+    def restarts(
+        cls, search: Search, row: Tensor, rival: Tensor, attempt: Tensor, horizon: Tensor, best: Tensor
+    ) -> Self:
+        """`best` holds the point of lowest margin for each row."""
+        new = cls.first_runs(search, row, rival)
+        new.attempt, new.horizon = attempt, horizon
+        corner = search.norm.sample(new.point, new.radius, search.generator)
+        new.point = best.where(per_image(new._setting("from_best"), best) > 0, corner)
+        return new
+
+    def _setting(self, name: str) -> Tensor:
+        return self.point.new_tensor([getattr(attempt, name) for attempt in _ATTEMPTS])[self.attempt]
 
     @property
     def restart(self) -> Tensor:
@@ -65,15 +94,11 @@ class Descents:
         return type(self)(*(torch.cat([getattr(self, name), getattr(other, name)]) for name in names))
 
     def measure(self, search: Search) -> tuple[Tensor, Tensor]:
-        """Take the logits and the gradient at each point, and show the judge any failure.
-
-        Random starts mostly end in one minimum. So of every three restarts, one begins by only
-        raising the rival and one by only lowering the true class, which lead to different ones.
-        """
-        tilt = (self.attempt % 3).where(self.age < _TILTED_STEPS, 1).where(self.restart, 1)
+        """Take the logits and the gradient at each point, and show the judge any failure."""
+        tilted, each = self.age < _TILTED_STEPS, torch.arange(len(self), device=self.row.device)
         weights = self.point.new_zeros(len(self), search.model.class_count)
-        weights.scatter_(1, self.rival[:, None], (tilt != 0).to(weights)[:, None])
-        weights.scatter_(1, search.labels[self.row, None], -(tilt != 2).to(weights)[:, None])
+        weights[each, self.rival] = self._setting("rival_weight").where(tilted, 1)
+        weights[each, search.labels[self.row]] = -self._setting("true_weight").where(tilted, 1)
         logits, gradient = search.model.gradients(self.point, weights - weights.mean(1, keepdim=True))
         search.propose(self.row, self.point, logits)
         return logits, gradient
@@ -87,11 +112,11 @@ class Descents:
         age = self.age.to(gradient.dtype)
         # Tiny gradients would underflow when squared.
         gradient = gradient / per_image(search.norm.size(gradient), gradient).clamp_min(1e-37)
-        momentum = torch.where(self.restart, _RESTART_MOMENTUM, _FIRST_RUN_MOMENTUM)
+        momentum = self._setting("momentum")
         self.mean.lerp_(gradient, per_image((1 - momentum) / (1 - momentum**age), gradient))
         self.mean_square.lerp_(gradient.square(), per_image(1 / age, gradient))
         cosine = (1 + torch.cos(torch.pi * (age - 1) / self.horizon)) / 2
-        length = torch.where(self.restart, _RESTART_STEP * cosine, _FIRST_RUN_STEP * age.rsqrt())
+        length = self._setting("step") * cosine.where(self.restart, age.rsqrt())
         move = self.mean * (self.mean_square + 1e-30).rsqrt_() * per_image(length * self.radius, gradient)
         self.point = search.norm.project(move.add_(self.point), search.images[self.row], self.radius)
 

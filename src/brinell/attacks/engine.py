@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from brinell.attacks.descent import FIRST_RUN_STEPS
-from brinell.attacks.race import MOST_RESTARTS, Race
+from brinell.attacks.descent import FIRST_RUN_STEPS, MOST_RESTARTS
+from brinell.attacks.race import Race
 from brinell.attacks.scout import scout
 from brinell.attacks.square import Square
 from brinell.attacks.windows import RESTART_LENGTHS
@@ -19,13 +19,15 @@ VERSION = 1
 _PROBE_IMAGES = 8
 # (queries, the share of the gradients' effect above which random search stays under suspicion)
 _PROBE_STAGES = ((10, 0.08), (30, 0.4), (100, 0.55))
+# Failures from far outside the usual windows mean that descents stall: the limits are then halved.
+_SURPRISING_WIDENING = 2.5
 _RANDOM_SEARCH_STAGES = (60, 200, 600, 1800, 5000)
-_ALWAYS_KEPT = 4
+_ALWAYS_KEPT, _NEAR_MISS = 4, 0.1
 
 SETTINGS = (
     f"Projected descent on the margin to each rival class in reach: up to {FIRST_RUN_STEPS} steps from the clean "
     f"image (first step to the edge of the ball, then falling as 1/sqrt(step)); for near misses up to "
-    f"{MOST_RESTARTS} random restarts of {RESTART_LENGTHS[0]} to {RESTART_LENGTHS[1]} steps (cosine schedule); "
+    f"{MOST_RESTARTS} restarts of {RESTART_LENGTHS[0]} to {RESTART_LENGTHS[1]} steps (cosine schedule); "
     f"Square with up to {_RANDOM_SEARCH_STAGES[-1]:,} queries where gradients are missing or mislead."
 )
 
@@ -43,7 +45,7 @@ class Diagnosis:
 def run_engine(search: Search, on_progress: Callable[[float], None] = lambda _: None) -> Diagnosis:
     if search.model.stand_in is None:
         rows = search.standing()
-        _random_search(search, rows)
+        _random_search(search, rows, on_progress)
         return Diagnosis(None, len(rows))
 
     scout(search)
@@ -53,7 +55,7 @@ def run_engine(search: Search, on_progress: Callable[[float], None] = lambda _: 
     probe, misleading = _probe(search, race)
     rows = search.standing()
     doubted = rows if misleading else rows[race.blind[rows]]
-    _random_search(search, doubted)
+    _random_search(search, doubted, on_progress)
     race.run()
     return Diagnosis(probe, len(doubted))
 
@@ -64,6 +66,7 @@ def _probe(search: Search, race: Race) -> tuple[float | None, bool]:
     by_gradients = clean - race.pairs.lowest.amin(1)
     level = search.level
     square = Square(search, search.shuffled(search.standing())[:_PROBE_IMAGES])
+    surprised = bool(race.pairs.windows.tried_widening.max() > _SURPRISING_WIDENING)
     ratio = None
     for queries, limit in _PROBE_STAGES:
         square.run_until(queries)
@@ -73,17 +76,23 @@ def _probe(search: Search, race: Race) -> tuple[float | None, bool]:
             return None, False
         by_chance = (clean[square.rows] - square.lowest).clamp_min(0)
         ratio = float((by_chance / by_gradients[square.rows]).nan_to_num(1, 10).median())
-        if ratio <= limit:
+        if ratio <= (limit / 2 if surprised else limit):
             return ratio, False
     return ratio, True
 
 
-def _random_search(search: Search, rows: Tensor) -> None:
+def _random_search(search: Search, rows: Tensor, on_progress: Callable[[float], None]) -> None:
     """Square, going on after each stage with the nearer half and with all that are closing in."""
     clean = search.clean_margin
     square = Square(search, rows)
-    for queries in _RANDOM_SEARCH_STAGES:
+    before = clean.clone()
+    for stage, queries in enumerate(_RANDOM_SEARCH_STAGES):
+        on_progress(1 - 1 / (stage + 1))
         square.run_until(queries)
+        closing_in = (before[square.rows] - square.lowest > square.lowest / 2) | square.lowest.isinf()
+        before[square.rows] = square.lowest
         score = (square.lowest / (clean[square.rows] - square.lowest).clamp_min(0)).nan_to_num(torch.inf)
         rank = score.argsort(stable=True).argsort()
-        square.keep((rank < max(len(rank) / 2, _ALWAYS_KEPT)) | (score < 0.1) | square.lowest.isinf())
+        # Early ranks are mostly luck, and early stages are cheap.
+        kept = max(len(rank) / 2, _ALWAYS_KEPT, _RANDOM_SEARCH_STAGES[-1] / queries)
+        square.keep((rank < kept) | (score < _NEAR_MISS) | closing_in)

@@ -17,8 +17,10 @@ class Pairs:
         self.level = search.level
         self.clean = rival_margins(search.clean_logits, search.labels).float()
         self.lowest = self.clean.clone()
+        self.best_point = search.images.clone()
         self.removed = torch.zeros_like(self.clean[:, 0])
         """Per image, the most margin removed against any rival."""
+        self._steepest = torch.zeros_like(self.removed)
         self.steps = torch.zeros_like(self.clean, dtype=torch.long)
         """Gradients taken in a pair's first run."""
         self.restarts = torch.zeros_like(self.steps)
@@ -36,14 +38,18 @@ class Pairs:
         level = self._search.level
         rows = (level != self.level).nonzero()[:, 0]
         self.level = level
-        self.lowest[rows] = self.clean[rows]
+        self.lowest[rows], self.best_point[rows] = self.clean[rows], self._search.images[rows]
         self.after_one_step[rows], self.promised[rows] = torch.nan, torch.inf
-        for table in (self.removed, self.steps, self.restarts, self.owed, self.tried_share, self.untried_share):
+        self.removed[rows], self._steepest[rows] = 0, 0
+        for table in (self.steps, self.restarts, self.owed, self.tried_share, self.untried_share):
             table[rows] = 0
 
-    def observe(self, row: Tensor, margins: Tensor) -> None:
+    def observe(self, row: Tensor, points: Tensor, margins: Tensor) -> None:
         """One forward pass updates all of an image's pairs."""
+        improved = margins.amin(1) < self.lowest[row].amin(1)
         self.lowest.scatter_reduce_(0, row[:, None].expand_as(margins), margins, "amin")
+        best = improved & (margins.amin(1) == self.lowest[row].amin(1))
+        self.best_point[row[best]] = points[best]
         self.removed[row] = (self.clean[row] - self.lowest[row]).nan_to_num(0, 0, 0).amax(1)
 
     def share_of_window(self, row: Tensor, rival: Tensor) -> Tensor:
@@ -53,20 +59,32 @@ class Pairs:
         score = self.lowest[row, rival].minimum(promised) / removed
         return score / self.windows.tried(self.level[row], self.steps[row, rival] - 1, self.restarts[row, rival])
 
-    def next_rivals(self, rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        """Each image's nearest untried rivals, and their scores over their window.
+    def promise(self, row: Tensor, rival: Tensor, margins: Tensor) -> None:
+        """Note what first gradients predict; inf withdraws a prediction."""
+        self.promised[row, rival] = margins
+        drops = (self.clean[row, rival] - margins).nan_to_num(0, 0, 0)
+        self._steepest.scatter_reduce_(0, row, drops, "amax")
 
-        An image that has had no step gets its nearest rival at a share of 0, and no other.
+    def untried_shares(self, rows: Tensor, count: int) -> Tensor:
+        """Score over window for each image's `count` nearest untried rivals; inf for its other pairs.
+
+        Two rivals are always tried, at a share of 0: first the nearest, and after it the farthest,
+        whose gradient shows how fast a margin can move when the classes are not look-alikes.
         """
-        untried = self.steps[rows] == 0
-        lowest, rivals = self.lowest[rows].where(untried, torch.inf).topk(min(count, untried.shape[1]), largest=False)
-        opened = (~untried).sum(1, keepdim=True)
+        untried = (self.steps[rows] == 0) & self.clean[rows].isfinite()
+        candidates = self.lowest[rows].where(untried, torch.inf)
+        lowest, rivals = candidates.topk(min(count, untried.shape[1]), largest=False)
+        opened = (self.steps[rows] > 0).sum(1, keepdim=True)
         rank = opened + torch.arange(rivals.shape[1], device=rows.device)
-        share = lowest / self._usual_removed(rows)[:, None] / self.windows.untried(rank)
-        return rivals, share.where(opened > 0, torch.where(rank == 0, 0, torch.inf))
+        share = lowest / self._plausible_drop(rows)[:, None] / self.windows.untried(rank)
+        share = share.where(opened > 0, torch.where(rank == 0, 0, torch.inf))
+        shares = torch.full_like(candidates, torch.inf).scatter_(1, rivals, share)
+        farthest = candidates.where(untried, -torch.inf).argmax(1, keepdim=True)
+        shares.scatter_(1, farthest, shares.gather(1, farthest).where(opened != 1, 0))
+        return shares.where(untried, torch.inf)
 
-    def _usual_removed(self, rows: Tensor) -> Tensor:
-        """Margin removed, but no less than on the median image: the first rival may be a slow one."""
+    def _plausible_drop(self, rows: Tensor) -> Tensor:
+        """Margin removed, raised where the rivals tried so far look unusually slow."""
         radius = self._search.radii[self.level].float()
-        slope = (self.removed / radius).where(self.removed > 0, torch.nan).nanmedian()
-        return self.removed[rows].fmax(slope * radius[rows])
+        usual_slope = (self.removed / radius).where(self.removed > 0, torch.nan).nanmedian()
+        return self.removed[rows].fmax(usual_slope * radius[rows]).fmax(self._steepest[rows] / 2)

@@ -9,14 +9,14 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from brinell.attacks.descent import FIRST_RUN_STEPS, Descents
+from brinell.attacks.descent import FIRST_RUN_STEPS, MOST_RESTARTS, Descents
 from brinell.attacks.pairs import Pairs
 from brinell.core.margins import rival_margins
 from brinell.core.search import Search
 
-MOST_RESTARTS = 6
 _RIVALS_AT_ONCE = 3
 _EARLY_STEPS = 4
+_USUAL_STEPS = 30
 _SPOT_CHECK_IMAGES, _SPOT_CHECK_STEPS = 4, 8
 
 
@@ -28,6 +28,7 @@ class Race:
         self.pairs = Pairs(search)
         self.blind = torch.ones_like(search.labels, dtype=torch.bool)
         """Images on which every gradient so far was zero."""
+        self._spent = torch.zeros_like(search.labels)
         self._capacity = min(max(4_000_000 // search.images[0].numel(), 16), 128)
 
     def run(self) -> None:
@@ -57,19 +58,24 @@ class Race:
         )[rows]
         steps = pairs.steps[rows]
 
-        rivals, share = pairs.next_rivals(rows, _RIVALS_AT_ONCE)
-        shares = torch.full_like(pairs.lowest[rows], torch.inf).scatter_(1, rivals, share)
-        fresh = (shares < pairs.windows.untried_widening) & (steps == 0)
+        shares = pairs.untried_shares(rows, _RIVALS_AT_ONCE)
+        fresh = shares < pairs.windows.untried_widening
         again = self._best_retry(rows, running) & ~fresh.any(1, keepdim=True)
         chosen = (fresh | again | ((running == 0) & (steps < pairs.owed[rows]))).nonzero()
-        self._on_progress(1 - len(torch.cat([pool.row, rows[chosen[:, 0]]]).unique()) / len(waiting))
+        self._report_progress(torch.cat([pool.row, rows[chosen[:, 0]]]).unique())
 
         index, rival = chosen[: self._capacity - len(pool)].T
         if not len(index):
             return pool
         row = rows[index]
         pairs.untried_share[row, rival] += shares[index, rival].where(fresh[index, rival], 0)
-        return pool + self._start(row, rival)
+        first = steps[index, rival] < FIRST_RUN_STEPS
+        return pool + self._first_runs(row[first], rival[first]) + self._restarts(row[~first], rival[~first])
+
+    def _report_progress(self, unsettled: Tensor) -> None:
+        """Costs have a long tail: an image that is still open tends to need as much again."""
+        done = self._spent.sum()
+        self._on_progress(float(done / (1 + done + self._spent[unsettled].clamp_min(_USUAL_STEPS).sum())))
 
     def _best_retry(self, rows: Tensor, running: Tensor) -> Tensor:
         """Mark each image's most promising stopped pair, if it is inside its window.
@@ -85,17 +91,19 @@ class Race:
         best, rival = shares.min(1, keepdim=True)
         return torch.zeros_like(room).scatter_(1, rival, best < pairs.windows.tried_widening[pairs.level[rows], None])
 
-    def _start(self, row: Tensor, rival: Tensor) -> Descents:
+    def _first_runs(self, row: Tensor, rival: Tensor) -> Descents:
         pairs = self.pairs
-        steps = pairs.steps[row, rival]
-        restart = steps >= FIRST_RUN_STEPS
-        self._note_share(row[restart], rival[restart])
         # A pair that was dropped early retraces its first run, and gets at least one step further.
-        pairs.owed[row, rival] = pairs.owed[row, rival].maximum(steps + 1) * ~restart
-        pairs.steps[row, rival] *= restart
-        pairs.restarts[row, rival] += restart
-        horizon = pairs.windows.restart_length(pairs.level[row]).where(restart, FIRST_RUN_STEPS)
-        return Descents.start(self.search, row, rival, pairs.restarts[row, rival], horizon)
+        pairs.owed[row, rival] = pairs.owed[row, rival].maximum(pairs.steps[row, rival] + 1)
+        pairs.steps[row, rival] = 0
+        return Descents.first_runs(self.search, row, rival)
+
+    def _restarts(self, row: Tensor, rival: Tensor) -> Descents:
+        pairs = self.pairs
+        self._note_share(row, rival)
+        pairs.restarts[row, rival] += 1
+        horizon = pairs.windows.restart_length(pairs.level[row])
+        return Descents.restarts(self.search, row, rival, pairs.restarts[row, rival], horizon, pairs.best_point[row])
 
     def _note_share(self, row: Tensor, rival: Tensor) -> Tensor:
         share = self.pairs.share_of_window(row, rival)
@@ -109,14 +117,15 @@ class Race:
         margins = rival_margins(logits, search.labels[row]).float()
         own = margins.gather(1, pool.rival[:, None])[:, 0]
         broke = search.level[row] < pairs.level[row]
-        pairs.observe(row, margins)
+        pairs.observe(row, pool.point, margins)
+        self._spent += row.bincount(minlength=len(self._spent))
         self._learn(pool, won=broke & (own < 0))
         self.blind[row[search.norm.size(gradient) > 0]] = False
 
         before = pool.point
         pool.step(search, gradient)
         promised = own - (gradient * (pool.point - before)).flatten(1).sum(1).float()
-        pairs.promised[row, pool.rival] = promised.where((pool.age == 1) & ~pool.restart, torch.inf)
+        pairs.promise(row, pool.rival, promised.where((pool.age == 1) & ~pool.restart, torch.inf))
         going = pool.restart & (pool.age < pool.horizon)
         first_run = ~pool.restart
         going[first_run] = self._earns_a_step(row[first_run], pool.rival[first_run])

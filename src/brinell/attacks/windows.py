@@ -23,7 +23,7 @@ _STEPS_PER_ROUGHNESS = 220
 RESTART_LENGTHS = (20, 60)
 
 _UNTRIED_REACH = 1.5
-_FULL_WINDOW_RIVALS = 9
+_FULL_WINDOW_RIVALS = 10
 
 # No failure should come from the outer part of a window: if one does, others lie beyond it.
 _SAFE_SHARE = 0.75

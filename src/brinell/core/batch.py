@@ -48,13 +48,13 @@ def as_labels(labels: Any, count: int) -> Tensor:
         )
     if labels.is_floating_point() and (labels != labels.round()).any():
         raise InputError("Some labels are not whole numbers: give each image's class number.")
-    return labels.reshape(count).long()
+    return torch.reshape(labels, (count,)).long()
 
 
 def unit_range(images: Tensor) -> Tensor:
     """Return images as floats in [0, 1], or refuse them with the likely cause."""
     if images.dtype == torch.uint8:
-        return images / 255
+        return images.div(255)
     if not images.is_floating_point():
         raise InputError(f"Images of type {images.dtype} are not supported: pass uint8, or floats in [0, 1].")
     if not images.isfinite().all():

@@ -6,10 +6,15 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from brinell.core.margins import predictions
+
 Forward = Callable[[Tensor], Tensor]
 
 # Some functions, such as a square root, have no finite slope at black or white.
 _NUDGE = 1e-3
+# In units of a model's rounding noise: several times what a faithful copy may differ by.
+_NEAR_TIE = 500
+_SAMPLE_EVERY = 50
 
 
 @dataclass
@@ -29,12 +34,29 @@ class Model:
     """How far rounding may move a margin between batch sizes."""
     eight_bit: bool = False
     """Whether the deployed model can only be sent whole 8-bit levels."""
+    quick: Forward | None = None
+    """A faithful copy whose forward pass is cheaper than the deployed one."""
     passes: int = 0
 
     def logits(self, images: Tensor) -> Tensor:
+        return self._forward(self.deployed, images)
+
+    def classify(self, images: Tensor) -> Tensor:
+        """The deployed model's predictions. It is asked only for near ties and a sample, while those agree."""
+        if self.quick is None:
+            return predictions(self.logits(images))
+        logits = self._forward(self.quick, images)
+        answers, top = predictions(logits), logits.topk(2).values
+        near_tie = ~(top[:, 0] - top[:, 1] > _NEAR_TIE * self.noise)
+        asked = near_tie.clone()
+        asked[::_SAMPLE_EVERY] = True
+        confirmed = answers.masked_scatter(asked, predictions(self.logits(images[asked])))
+        return confirmed if ((confirmed == answers) | near_tie).all() else predictions(self.logits(images))
+
+    def _forward(self, forward: Forward, images: Tensor) -> Tensor:
         self.passes += len(images)
         with torch.no_grad():
-            return torch.cat([self.deployed(part).detach() for part in images.split(self.batch_size)])
+            return torch.cat([forward(part).detach() for part in images.split(self.batch_size)])
 
     def gradients(self, images: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         """Return the logits, and the gradient of their weighted sum (one weight per image and class)."""

@@ -2,6 +2,9 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional
+
+_BLOCKS = 8
 
 
 def per_image(values: Tensor, like: Tensor) -> Tensor:
@@ -22,12 +25,10 @@ class Linf:
         radius = per_image(eps, images)
         return points.clamp(images - radius, images + radius).clamp_(0, 1)
 
-    def steepest(self, gradient: Tensor) -> Tensor:
-        return gradient.sign()
-
     def sample(self, images: Tensor, eps: Tensor, generator: torch.Generator) -> Tensor:
-        noise = torch.rand(images.shape, generator=generator).to(images) * 2 - 1
-        return (images + noise * per_image(eps, images)).clamp_(0, 1)
+        """A random corner, constant over blocks. A network averages per-pixel noise away; this moves it."""
+        signs = torch.randint(2, (*images.shape[:2], _BLOCKS, _BLOCKS), generator=generator).to(images) * 2 - 1
+        return (images + functional.interpolate(signs, images.shape[2:]) * per_image(eps, images)).clamp_(0, 1)
 
 
 Norm = Linf

@@ -33,7 +33,7 @@ class Search:
     @property
     def level(self) -> Tensor:
         """The largest radius that each image still survives; 0 where nothing is left to search."""
-        return (~within(self.distance[:, None], self.radii[1:])).sum(1)
+        return torch.logical_not(within(self.distance[:, None], self.radii[1:])).sum(1)
 
     def standing(self) -> Tensor:
         """The rows that still survive some radius."""
@@ -47,7 +47,8 @@ class Search:
 
     def fails(self, rows: Tensor, logits: Tensor) -> Tensor:
         """Whether each answer is wrong by enough that another batch size would agree."""
-        return margin(logits, self.labels[rows]) < -self.model.noise
+        labels = self.labels[rows]
+        return (predictions(logits) != labels) & (margin(logits, labels) <= -self.model.noise)
 
     def query(self, rows: Tensor, points: Tensor) -> Tensor:
         """Score points on the deployed model, keep those that are closer failures, return the logits."""
@@ -67,6 +68,6 @@ class Search:
 
     def propose(self, rows: Tensor, points: Tensor, logits: Tensor) -> None:
         """Confirm on the deployed model those points that a stand-in's logits call failures."""
-        suspects = margin(logits, self.labels[rows]) < 0
+        suspects = predictions(logits) != self.labels[rows]
         if suspects.any():
             self.query(rows[suspects], points[suspects])

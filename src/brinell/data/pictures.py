@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pi_heif
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from brinell.data.source import Item
 from brinell.errors import InputError, first_line, some
@@ -17,7 +17,7 @@ from brinell.errors import InputError, first_line, some
 pi_heif.register_heif_opener()
 Image.init()
 
-_FORMATS = [
+_FORMATS: list[str] = [
     name
     for name in ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF", "HEIF")
     if name in Image.OPEN
@@ -62,7 +62,7 @@ def _read_file(file: Path) -> Item | str:
         content = file.read_bytes()
         picture = ImageOps.exif_transpose(Image.open(io.BytesIO(content), formats=_FORMATS))
         return Item(hashlib.sha256(content).digest(), plain(picture))
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         return f"{file} (not an image)"
     except Exception as error:
         return f"{file} ({getattr(error, 'strerror', None) or first_line(error)})"

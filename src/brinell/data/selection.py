@@ -60,9 +60,14 @@ def choose(source: Source, limit: int | None) -> list[int]:
     labels = source.labels
     if limit is None or limit >= source.count:
         return list(range(source.count))
-    if labels is not None and (source.by_folder or len(list(itertools.groupby(labels))) == len(set(labels))):
+    if labels is not None and (source.by_folder or _first_would_miss_classes(labels, limit)):
         return sorted(in_turn(labels)[:limit])
     return list(range(limit))
+
+
+def _first_would_miss_classes(labels: Sequence[object], limit: int) -> bool:
+    runs = sum(1 for _ in itertools.groupby(labels))
+    return len(set(labels[:limit])) < len(set(labels)) == runs
 
 
 def in_turn(labels: Sequence[object]) -> list[int]:

@@ -106,7 +106,7 @@ def photograph(makers: Sequence[Maker], count: int, seed: int) -> tuple[NDArray[
     """NHWC images of each kind in turn, and which kind each is."""
     dice, grain = random.Random(seed), np.random.default_rng(seed)  # noqa: S311 - pictures, not secrets
     labels = np.arange(count) % len(makers)
-    images = np.stack([_on_table(makers[label](dice), dice) for label in labels])
+    images = np.stack([_on_table(makers[label](dice), dice) for label in labels.tolist()])
     light = grain.uniform(0.7, 1.1, (count, 1, 1, 1))
     return (images * light + grain.normal(0, 3, images.shape)).clip(0, 255).astype(np.uint8), labels
 

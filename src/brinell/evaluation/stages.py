@@ -25,6 +25,7 @@ from brinell.store.records import EXAMPLES, Answer, Attacked, Corrupted, Picture
 
 OnProgress = Callable[[float], None]
 
+_SEARCH_SHARE = 0.8
 _LARGEST_PICTURE = (256, 256)
 
 
@@ -39,7 +40,7 @@ def answer(model: Model, batch: Batch, images: ImageSet, dataset: str, digests: 
 def attack(setup: Setup, batch: Batch, seed: int, piece: Piece, on_progress: OnProgress) -> None:
     config = setup.config
     search = Search(setup.prepared.model, batch.images, batch.labels, NORMS[config.norm], config.eps, seed)
-    piece.details = dataclasses.asdict(run_engine(search, on_progress))
+    piece.details = dataclasses.asdict(run_engine(search, lambda share: on_progress(share * _SEARCH_SHARE)))
     tighten(search)
     as_files = eight_bit_distances(search)
     distances = search.distance.tolist()
@@ -58,7 +59,7 @@ def sweep(setup: Setup, batch: Batch, seed: int, piece: Piece, on_progress: OnPr
     for kind, record in planned.items():
         columns = []
         for strength in record.strengths:
-            columns.append(predictions(model.logits(CORRUPTIONS[kind].apply(batch.images, strength, seed))))
+            columns.append(model.classify(CORRUPTIONS[kind].apply(batch.images, strength, seed)))
             on_progress((done := done + 1) / total)
         table = torch.stack(columns, 1).cpu().numpy().astype("<i4")
         piece.rows += [Corrupted(kind, position, row.tobytes()) for position, row in zip(batch.ids, table, strict=True)]

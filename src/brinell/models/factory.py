@@ -49,6 +49,7 @@ def read_weights(file: Path) -> dict[str, Tensor]:
     if not file.is_file():
         raise InputError(f"The weights file {file} does not exist: check the path.")
     try:
+        state: Any
         if file.suffix.lower() == ".safetensors":
             state = safetensors.torch.load_file(file)
         else:

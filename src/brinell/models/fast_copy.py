@@ -15,6 +15,8 @@ from torch.nn.utils.fusion import fuse_conv_bn_weights
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
+from brinell.models.network import RawForward
+
 Arguments = dict[str, Any]
 
 _CONVOLUTION = ("input", "weight", "bias", "stride", "padding", "dilation", "groups")
@@ -46,6 +48,16 @@ class Recorder(TorchFunctionMode):
             if id(norm["input"]) in self._convolutions and not norm["training"]:
                 self._norm_after[id(norm["input"])] = norm
         return result
+
+    def faster(self, forward: RawForward) -> RawForward | None:
+        """The recorded function in its fast form; None if it has no convolutions."""
+        folded = self.folded()
+
+        def fast(images: Tensor) -> object:
+            with folded:
+                return forward(images.contiguous(memory_format=torch.channels_last))
+
+        return fast if folded.replaced else None
 
     @torch.no_grad()
     def folded(self) -> "Folded":

@@ -3,6 +3,7 @@
 import importlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,9 @@ def _hub(prefix: str, name: str, package: str) -> Iterator[Any]:
     except ImportError:
         raise InputError(f"{prefix}: models need {package}: run pip install {package} torchvision.") from None
     try:
-        yield library
+        # Building a network draws its initial weights.
+        with torch.random.fork_rng([]):
+            yield library
     except InputError:
         raise
     except Exception as error:
@@ -30,19 +33,22 @@ def _hub(prefix: str, name: str, package: str) -> Iterator[Any]:
         ) from error
 
 
-def _tuned_class_count(weights: Path) -> int:
-    """A fine-tuned checkpoint ends with its own head."""
-    return [len(tensor) for tensor in read_weights(weights).values() if tensor.ndim][-1]
+def _with_weights(build: Callable[..., Any], weights: Path) -> Any:
+    """Build an architecture with as many classes as the checkpoint's head has, and load it."""
+    model = build()
+    head, last = [*model.named_parameters()][-1]
+    count = next((len(tensor) for key, tensor in read_weights(weights).items() if key.endswith(head)), len(last))
+    model = model if count == len(last) else build(num_classes=count)
+    load_weights(model, weights)
+    return model
 
 
 def load_timm(name: str, weights: Path | None, device: torch.device) -> Network:
     with _hub("timm", name, "timm") as timm:
-        head = {"num_classes": _tuned_class_count(weights)} if weights else {}
-        model = timm.create_model(name, pretrained=not weights, **head)
+        build = partial(timm.create_model, name)
+        model = _with_weights(build, weights) if weights else build(pretrained=True)
         settings = timm.data.resolve_model_data_config(model)
         transform = timm.data.create_transform(**settings)
-    if weights:
-        load_weights(model, weights)
     del transform.transforms[-2:]  # to tensor, and normalise
     classes, class_ids = model.pretrained_cfg.get("label_names") if not weights else None, None
     if not classes and (subset := timm.data.infer_imagenet_subset(model)):
@@ -69,13 +75,11 @@ def load_torchvision(name: str, weights: Path | None, device: torch.device) -> N
     architecture, _, version = name.partition(".")
     with _hub("torchvision", name, "torchvision") as torchvision:
         published = torchvision.models.get_model_weights(architecture)[version or "DEFAULT"]
-        choice = {"num_classes": _tuned_class_count(weights)} if weights else {"weights": published}
-        model = torchvision.models.get_model(architecture, **choice)
+        build = partial(torchvision.models.get_model, architecture)
+        model = _with_weights(build, weights) if weights else build(weights=published)
         preset = published.transforms()
         resize = torchvision.transforms.Resize(preset.resize_size, preset.interpolation)
-    if weights:
-        load_weights(model, weights)
-    side, classes = preset.crop_size[0], tuple(published.meta["categories"])
+    side = preset.crop_size[0]
     return Network(
         f"torchvision:{name}",
         model,
@@ -86,7 +90,7 @@ def load_torchvision(name: str, weights: Path | None, device: torch.device) -> N
         fit_text=f"{preset.interpolation.value} resize to {preset.resize_size[0]}, center crop",
         mean=tuple(preset.mean),
         std=tuple(preset.std),
-        classes=classes if choice.get("num_classes", len(classes)) == len(classes) else None,
+        classes=tuple(published.meta["categories"]),
     )
 
 

@@ -14,7 +14,8 @@ from torch import Tensor
 from brinell.config import OutputKind
 from brinell.errors import InputError, first_line
 from brinell.models.network import Network, RawForward
-from brinell.models.onnx_gradients import convert, is_quantised
+from brinell.models.onnx_float import is_quantised
+from brinell.models.onnx_gradients import convert
 
 Outputs = dict[str, Tensor]
 

@@ -57,7 +57,7 @@ def _as_scores(part: Any, count: int) -> Tensor | None:
     part = part.reshape(1, -1) if count == 1 and part.ndim < 2 else part
     if part.shape[:1] != (count,) or sum(side > 1 for side in part.shape[1:]) > 1:
         return None
-    return part.reshape(count, -1)
+    return torch.reshape(part, (count, -1))
 
 
 def _describe(part: Any) -> str:

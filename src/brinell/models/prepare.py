@@ -1,6 +1,7 @@
 """Run a Network on a few images to learn what it is, and build the Model that the tests use."""
 
 import hashlib
+from contextlib import suppress
 from dataclasses import dataclass
 
 import torch
@@ -10,7 +11,7 @@ from brinell.config import Config, OutputKind
 from brinell.core.model import Forward, Model
 from brinell.errors import InputError, first_line
 from brinell.models.fast_copy import Recorder
-from brinell.models.network import Network, RawForward
+from brinell.models.network import Network
 from brinell.models.scorer import Scorer
 
 PROBE_IMAGES = 4
@@ -62,7 +63,8 @@ def prepare(network: Network, images: Tensor, config: Config) -> Prepared:
         logits.shape[1],
         network.device,
         config.batch_size or _batch_size(probe),
-        noise=max(_ROUNDING * scale, 0 if unstable else 4 * jitter),
+        # Integer arithmetic is exact, and its ties are real wrong answers.
+        noise=max(0 if network.quantised else _ROUNDING * scale, 0 if unstable else 4 * jitter),
         eight_bit=network.eight_bit,
     )
     stand_in = _choose_stand_in(model, scorer, probe, logits, _FAITHFUL * scale)
@@ -103,30 +105,27 @@ def _gap(logits: Tensor, reference: Tensor) -> float:
 def _choose_stand_in(model: Model, scorer: Scorer, probe: Tensor, logits: Tensor, tolerance: float) -> str:
     """Give the model the first candidate that has gradients and agrees with it, and describe that."""
     network = scorer.network
+    converted, rounds = network.copies is not None, network.quantised or network.eight_bit
     reason = network.no_copy_reason
     for base in [network.forward] if network.copies is None else network.copies:
-        text = "the model itself" if network.copies is None else "a torch copy of the graph"
         try:
-            plain = scorer.logits_of(base)
             with Recorder() as recorder:
-                plain_logits = _try_gradient(model, plain, probe)
+                found = _try_gradient(model, scorer.logits_of(base), probe)
         except Exception as error:
             reason = f"the model cannot be differentiated ({first_line(error)})"
             continue
-        if network.copies is not None and _gap(plain_logits, logits) > tolerance:
-            if _correlation(plain_logits, logits) < _LEAST_CORRELATION:
-                reason = "the graph's torch copy gives other answers than onnxruntime"
-                continue
-            model.faithful = False
-        model.faithful &= not (network.quantised or network.eight_bit)
-        model.stand_in = plain
-        fast = scorer.logits_of(_under(recorder, base))
-        try:
-            if _gap(_try_gradient(model, fast, probe), plain_logits) <= tolerance:
-                model.stand_in = fast
-        except Exception:  # noqa: S110 - code that calls view() rejects the layout, and keeps the plain pass
-            pass
-        return text + (", without its rounding" if network.quantised or network.eight_bit else "")
+        differs = converted and _gap(found, logits) > tolerance
+        if differs and _correlation(found, logits) < _LEAST_CORRELATION:
+            reason = "the graph's torch copy gives other answers than onnxruntime"
+            continue
+        model.stand_in, model.faithful = scorer.logits_of(base), not (differs or rounds)
+        # Code that calls view() rejects the fast layout, and keeps the plain pass.
+        with suppress(Exception):
+            fast = recorder.faster(base)
+            if fast and _gap(_try_gradient(model, scorer.logits_of(fast), probe), found) <= tolerance:
+                model.stand_in = scorer.logits_of(fast)
+                model.quick = None if converted else model.stand_in
+        return ("a torch copy of the graph" if converted else "the model itself") + (", without its rounding" * rounds)
     return reason
 
 
@@ -137,18 +136,6 @@ def _try_gradient(model: Model, stand_in: Forward, probe: Tensor) -> Tensor:
         torch.autograd.grad(logits[:, -1].sum(), points)
     model.passes += len(probe)
     return logits.detach()
-
-
-def _under(recorder: Recorder, forward: RawForward) -> RawForward:
-    folded = recorder.folded()
-    if not folded.replaced:
-        return forward
-
-    def fast(images: Tensor) -> object:
-        with folded:
-            return forward(images.contiguous(memory_format=torch.channels_last))
-
-    return fast
 
 
 def _correlation(logits: Tensor, reference: Tensor) -> float:

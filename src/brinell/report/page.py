@@ -57,11 +57,16 @@ def _examples(run: Run) -> list[Example]:
     examples = [
         Example(
             run.clean.names[picture.position],
-            run.class_name(run.clean.labels[picture.position]),
-            run.class_name(run.attacks.predictions[picture.position]),
+            _title(run, run.clean.labels[picture.position]),
+            _title(run, run.attacks.predictions[picture.position]),
             run.attacks.distances[picture.position],
             picture,
         )
         for picture in run.pictures
     ]
     return sorted(examples, key=lambda example: example.distance)
+
+
+def _title(run: Run, index: int) -> str:
+    name = run.class_name(index)
+    return f"class {name}" if name.isdigit() else name

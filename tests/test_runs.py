@@ -1,0 +1,176 @@
+import json
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import jsonschema
+import pytest
+
+import brinell
+from brinell.analysis.summary import Summary
+from brinell.config import Config
+from brinell.store.database import open_store
+from tests.linear import Linear
+
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+@pytest.fixture
+def arguments(linear, save_factory, save_folders):
+    name, *weights = save_factory(linear)
+    return [name, save_folders(linear, ["0", "1", "2"]), *weights]
+
+
+def contents(folder):
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+def test_evaluate_writes_the_run(cli, arguments, linear, tmp_path):
+    status, output, _ = cli("evaluate", *arguments, "--ood", arguments[1] / "1", "--out", tmp_path / "run")
+    summary = json.loads((tmp_path / "run" / "summary.json").read_text())
+    jsonschema.validate(summary, json.loads((DOCS / "summary.schema.json").read_text()))
+    assert status == 0
+    assert "40 of 40" in output
+    assert {file.name for file in (tmp_path / "run").iterdir()} == {
+        *("images.csv", "report.html", "run.log", "run.sqlite", "summary.json")
+    }
+    curve = {point["eps"]: point["robust"] for point in summary["adversarial"]["curve"]}
+    assert curve == {eps: (linear.distances > eps).sum() for eps in curve}
+    assert min(curve) < 1 / 255
+    assert {1 / 255, 2 / 255, 4 / 255, 8 / 255, 0.1} <= curve.keys()
+    assert summary["ood"]["1"]["confident"]["total"] == (linear.labels == 1).sum()
+
+
+def test_the_published_schema_and_options_are_current():
+    assert json.loads((DOCS / "summary.schema.json").read_text()) == Summary.model_json_schema(mode="serialization")
+    reference = (DOCS / "reference.md").read_text()
+    assert [name for name in Config.model_fields if f"`--{name.replace('_', '-')}" not in reference] == []
+
+
+def test_check_says_what_it_understood(cli, arguments):
+    status, output, _ = cli("check", *arguments)
+    assert status == 0
+    for fact in ("net.py:build", "8x8 colour", "40 images", "32 of 32", "about"):
+        assert fact in output
+
+
+def test_flags_override_the_settings_file(cli, arguments, tmp_path):
+    (tmp_path / "brinell.toml").write_text('eps = ["2/255", 0.05]\nlimit = 7\nonly = "adversarial"\nweights = "net.pt"')
+    cli("evaluate", *arguments[:2], "--config", tmp_path / "brinell.toml", "--limit", 9, "--out", tmp_path / "run")
+    summary = brinell.open_run(tmp_path / "run").summary
+    assert (summary.clean.correct, summary.adversarial.attack.eps, summary.natural) == (9, (2 / 255, 0.05), {})
+
+
+@pytest.mark.parametrize(
+    ("extra", "message"),
+    [
+        (["--eps", "8"], "did you mean 8/255"),
+        (["--eps", "1/0"], "Cannot read eps"),
+        (["--limit", "0"], "--limit cannot be '0'"),
+        (["--only", "ood"], "add --ood"),
+        (["--only", "all"], "--only cannot be"),
+        (["--ood", "missing.npz"], "does not exist"),
+        (["--classes", "missing.txt"], "Cannot read missing.txt"),
+        (["--weights", "missing.pt"], "does not exist"),
+        (["--config", "missing.toml"], "Cannot read missing.toml"),
+        (["--size", "9"], "failed on 3x9x9 images"),
+        (["--mean", "1,2"], "one value for each"),
+        (["--device", "cuda:99"], "use --device cpu"),
+        (["--colour"], "Unrecognized arguments"),
+    ],
+)
+def test_bad_options_get_one_sentence_and_write_nothing(cli, arguments, tmp_path, extra, message):
+    status, output, error = cli("evaluate", *arguments, *extra, "--out", tmp_path / "run")
+    assert (status, output, error.count("\n")) == (2, "", 1)
+    assert message in error
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("model", ["missing.onnx", "junk.onnx", "net.pt", "net.py:nothing", "timm:no_such_net"])
+def test_a_bad_model_gets_one_sentence(cli, arguments, tmp_path, monkeypatch, model):
+    monkeypatch.chdir(tmp_path)
+    Path("junk.onnx").write_text("not a model")
+    status, _, error = cli("check", model, arguments[1])
+    assert (status, error.count("\n")) == (2, 1)
+    assert model in error
+
+
+def test_every_damaged_image_is_named_before_any_work(cli, arguments, tmp_path):
+    whole = next((arguments[1] / "2").iterdir()).read_bytes()
+    (arguments[1] / "1" / "zz-cut.png").write_bytes(whole[:100])
+    (arguments[1] / "2" / "zz-empty.jpg").touch()
+    status, _, error = cli("evaluate", *arguments, "--out", tmp_path / "run")
+    assert (status, "zz-cut.png" in error, "zz-empty.jpg" in error) == (2, True, True)
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("name", ["report.html", "run.sqlite"])
+def test_a_folder_that_holds_something_else_is_left_alone(cli, arguments, tmp_path, name):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / name).write_text("my own work")
+    before = contents(tmp_path / "out")
+    for out in (tmp_path / "out", tmp_path / "out" / name, tmp_path / "out" / name / "below"):
+        assert cli("evaluate", *arguments, "--out", out)[0] == 2
+    assert contents(tmp_path / "out") == before
+
+
+@pytest.mark.parametrize(
+    ("change", "difference"),
+    [
+        ({"seed": 1}, "seed"),
+        ({"eps": 0.02}, "eps"),
+        ({"limit": 30}, "data"),
+        ({"mean": 0.001}, "preprocessing"),
+        ({"model": Linear(scale=2)}, "model"),
+    ],
+)
+def test_another_run_is_not_overwritten(linear, tmp_path, change, difference):
+    same = {"model": linear, "data": linear.data, "eps": 0.01, "only": "adversarial", "out": tmp_path}
+    brinell.evaluate(**same)
+    before = contents(tmp_path)
+    with pytest.raises(brinell.InputError, match=f"differs in its {difference}:"):
+        brinell.evaluate(**same | change)
+    assert contents(tmp_path) == before
+
+
+def test_a_stopped_run_resumes_to_the_same_results(convnet, tmp_path):
+    model, images, labels = convnet
+    data = images.repeat(9, 1, 1, 1), labels.repeat(9)
+
+    def interrupt(stage, done, _total):
+        if stage == "adversarial" and done > 300:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        brinell.evaluate(model, data, out=tmp_path, on_progress=interrupt)
+    with pytest.raises(brinell.InputError, match="not finished"):
+        brinell.open_run(tmp_path)
+    resumed, whole = brinell.evaluate(model, data, out=tmp_path), brinell.evaluate(model, data)
+    assert (resumed.summary.reused, whole.summary.reused) == (4, 0)
+    assert resumed.distances.tolist() == whole.distances.tolist()
+    assert (resumed.summary.natural, resumed.summary.adversarial) == (whole.summary.natural, whole.summary.adversarial)
+
+
+def test_a_run_has_one_writer(linear, tmp_path):
+    with open_store(tmp_path, write=True), pytest.raises(brinell.InputError, match="Another process"):
+        brinell.evaluate(linear, linear.data, out=tmp_path)
+
+
+def test_a_later_format_is_refused(linear, tmp_path):
+    brinell.evaluate(linear, linear.data, out=tmp_path, only="natural")
+    with closing(sqlite3.connect(tmp_path / "run.sqlite")) as connection:
+        assert connection.execute("PRAGMA user_version").fetchone() == (1,)
+        connection.execute("PRAGMA user_version = 2")
+    with pytest.raises(brinell.InputError, match="upgrade Brinell"):
+        brinell.open_run(tmp_path)
+
+
+def test_report_rewrites_the_same_files_without_torch(linear, tmp_path):
+    brinell.evaluate(linear, linear.data, out=tmp_path)
+    before = contents(tmp_path)
+    (tmp_path / "report.html").unlink()
+    script = "import sys, brinell.cli.main as m; sys.exit(m.main(sys.argv[1:]) or 'torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", script, "report", tmp_path], check=True)
+    assert contents(tmp_path) == before
