@@ -7,6 +7,7 @@ from pathlib import Path
 
 import jsonschema
 import pytest
+import torch
 
 import brinell
 from brinell.analysis.summary import Summary
@@ -124,6 +125,7 @@ def test_a_folder_that_holds_something_else_is_left_alone(cli, arguments, tmp_pa
         ({"limit": 30}, "data"),
         ({"mean": 0.001}, "preprocessing"),
         ({"model": Linear(scale=2)}, "model"),
+        ({"model": torch.nn.Sequential(Linear(), torch.nn.Tanh())}, "model's answers"),
     ],
 )
 def test_another_run_is_not_overwritten(linear, tmp_path, change, difference):
@@ -174,3 +176,11 @@ def test_report_rewrites_the_same_files_without_torch(linear, tmp_path):
     script = "import sys, brinell.cli.main as m; sys.exit(m.main(sys.argv[1:]) or 'torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", script, "report", tmp_path], check=True)
     assert contents(tmp_path) == before
+
+
+def test_the_python_example_in_the_docs_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    torch.manual_seed(0)
+    exec((DOCS / "your-model.md").read_text().split("```python")[1].split("```")[0], names)
+    assert names["run"].summary.adversarial.curve[1].robust == names["result"].robust().sum()

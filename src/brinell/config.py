@@ -43,7 +43,8 @@ def _named_sets(value: Any) -> Any:
     if isinstance(value, Mapping):
         return value
     named: dict[str, Any] = {}
-    for source in value if isinstance(value, list) else [value]:
+    paths = isinstance(value, tuple) and all(isinstance(item, str | Path) for item in value)
+    for source in value if paths or isinstance(value, list) else [value]:
         name = Path(source).resolve().stem if isinstance(source, str | Path) else "unknown"
         named[f"{name} {len(named) + 1}" if name in named else name] = source
     return named
@@ -66,7 +67,7 @@ class Config(BaseModel):
     """How the size of an attack is measured."""
     only: Annotated[tuple[Test, ...], Listed] = get_args(Test)
     """Which of adversarial,natural,ood to run after the clean baseline (default: all)."""
-    ood: Annotated[dict[str, Any], BeforeValidator(_named_sets)] = {}
+    ood: Annotated[dict[Annotated[str, Field(min_length=1)], Any], BeforeValidator(_named_sets)] = {}
     """Images of none of the model's classes. Repeat it for several sets."""
     confidence: Annotated[float, Field(gt=0, lt=1)] = 0.9
     """The probability from which an answer counts as confident (default: 0.9)."""

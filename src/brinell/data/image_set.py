@@ -10,6 +10,7 @@ from brinell.core.batch import Batch
 from brinell.core.margins import NO_ANSWER
 from brinell.data.shaping import Shaping
 from brinell.data.source import Item, Source
+from brinell.errors import printable
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class ImageSet:
 
     def name(self, position: int) -> str:
         index = self.indices[position]
-        return self.source.files[index] if self.source.files else f"#{index}"
+        return printable(self.source.files[index]) if self.source.files else f"#{index}"
 
     def label(self, position: int) -> int:
         return NO_ANSWER if self.labels is None else self.labels[self.indices[position]]

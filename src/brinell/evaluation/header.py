@@ -41,6 +41,7 @@ def make_header(setup: Setup, digests: Mapping[str, Sequence[bytes]], pieces: in
         seed=config.seed,
         confidence=config.confidence,
         model=setup.record,
+        probe=tuple(setup.prepared.probe_logits.nan_to_num(0, 0, 0).topk(2).values.flatten().tolist()),
         classes=setup.labelling.classes,
         data=_data_record(setup.test, digests[""], setup.labelling.origin),
         attack=attack if "adversarial" in config.only else None,

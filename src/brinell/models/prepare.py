@@ -119,13 +119,15 @@ def _choose_stand_in(model: Model, scorer: Scorer, probe: Tensor, logits: Tensor
             reason = "the graph's torch copy gives other answers than onnxruntime"
             continue
         model.stand_in, model.faithful = scorer.logits_of(base), not (differs or rounds)
+        text = "a torch copy of the graph" if converted else "the model itself"
         # Code that calls view() rejects the fast layout, and keeps the plain pass.
         with suppress(Exception):
             fast = recorder.faster(base)
             if fast and _gap(_try_gradient(model, scorer.logits_of(fast), probe), found) <= tolerance:
                 model.stand_in = scorer.logits_of(fast)
                 model.quick = None if converted else model.stand_in
-        return ("a torch copy of the graph" if converted else "the model itself") + (", without its rounding" * rounds)
+                text += ", rearranged for speed"
+        return f"{text}, without its rounding" if rounds else text
     return reason
 
 

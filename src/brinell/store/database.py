@@ -42,8 +42,7 @@ class Store:
     def begin(self, header: Header) -> None:
         """Start a run, or take up the stored one if it is the same."""
         if stored := self.header():
-            old, new = stored.identity(), header.identity()
-            if changed := [name for name in new if old[name] != new[name]]:
+            if changed := stored.differences(header):
                 raise InputError(
                     f"--out holds a run that differs in its {' and '.join(changed)}: choose another folder."
                 )

@@ -1,5 +1,6 @@
 """What a run stores."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -56,6 +57,8 @@ class Header(BaseModel):
     seed: int
     confidence: float
     model: ModelRecord
+    probe: tuple[float, ...]
+    """Some logits on the first images. They tell apart models whose weights agree and whose code does not."""
     classes: tuple[str, ...]
     data: DataRecord
     attack: AttackRecord | None
@@ -69,8 +72,16 @@ class Header(BaseModel):
     device: str
     versions: dict[str, str]
 
-    def identity(self) -> dict[str, Any]:
-        """What changes the stored outcomes, under names that a message can use."""
+    def differences(self, other: "Header") -> list[str]:
+        """What would make the two runs' outcomes differ, under names that a message can use."""
+        ours, theirs = self._identity(), other._identity()
+        if named := [name for name in ours if ours[name] != theirs[name]]:
+            return named
+        rounding = 1e-4 * max(map(abs, self.probe))
+        same = len(self.probe) == len(other.probe) and math.dist(self.probe, other.probe) <= rounding
+        return [] if same else ["model's answers"]
+
+    def _identity(self) -> dict[str, Any]:
         model = self.model
         return {
             "model": model.sha256,

@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test lint browser schema
+
+demo: .venv/.product
+	$(BIN)/brinell demo --out runs/demo
+
+test: lint browser
+	$(BIN)/pytest -q
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+browser: .venv/.dev
+	sh tests/install-browser.sh $(BIN)
+
+schema: .venv/.product
+	$(BIN)/python -c "import json; from brinell.analysis.summary import Summary; \
+		print(json.dumps(Summary.model_json_schema(mode='serialization'), indent=1))" > docs/summary.schema.json
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.product: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) --editable .
+	touch $@
+
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) --editable '.[dev]'
+	touch $@ .venv/.product
