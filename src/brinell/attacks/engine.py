@@ -18,7 +18,7 @@ VERSION = 1
 
 _PROBE_IMAGES = 8
 # (queries, the share of the gradients' effect above which random search stays under suspicion)
-_PROBE_STAGES = ((10, 0.08), (30, 0.4), (100, 0.55))
+_PROBE_STAGES = ((10, 0.16), (30, 0.4), (100, 0.55))
 # Failures from far outside the usual windows mean that descents stall: the limits are then halved.
 _SURPRISING_WIDENING = 2.5
 _RANDOM_SEARCH_STAGES = (60, 200, 600, 1800, 5000)

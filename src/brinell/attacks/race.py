@@ -17,6 +17,7 @@ from brinell.core.search import Search
 _RIVALS_AT_ONCE = 3
 _EARLY_STEPS = 4
 _USUAL_STEPS = 30
+_SURE_OVERSHOOT = 0.2
 _SPOT_CHECK_IMAGES, _SPOT_CHECK_STEPS = 4, 8
 
 
@@ -29,6 +30,7 @@ class Race:
         self.blind = torch.ones_like(search.labels, dtype=torch.bool)
         """Images on which every gradient so far was zero."""
         self._spent = torch.zeros_like(search.labels)
+        self._kept_promises = self._broken_promises = 0
         self._capacity = min(max(4_000_000 // search.images[0].numel(), 16), 128)
 
     def run(self) -> None:
@@ -37,7 +39,7 @@ class Race:
         nobody = self.search.labels[:0]
         pool = Descents.first_runs(self.search, nobody, nobody)
         while len(pool := self._refill(pool)):
-            pool = self._advance(pool)
+            pool = self._cash_in(self._advance(pool))
 
     def spot_check(self) -> None:
         """Make a few random survivors run on, so that the windows also learn from dropped pairs."""
@@ -133,6 +135,21 @@ class Race:
         if broke.any():
             return pool[going] + self._move_down(pool, margins, broke)
         return pool if going.all() else pool[going]
+
+    def _cash_in(self, pool: Descents) -> Descents:
+        """Send first steps that are sure to end an image straight to the judge: one pass, not three."""
+        pairs, row = self.pairs, pool.row
+        sure = pairs.promised[row, pool.rival] < -_SURE_OVERSHOOT * pairs.clean[row, pool.rival]
+        # A later rival's failure must pass through _learn, and a larger radius needs the gradient.
+        sure &= (pairs.untried_share[row, pool.rival] == 0) & (pairs.level[row] == 1)
+        if not sure.any() or self._broken_promises > self._kept_promises:
+            return pool
+        self.search.query(row[sure], pool.point[sure])
+        pairs.follow_search()
+        standing = pairs.level[row] > 0
+        self._broken_promises += int((sure & standing).sum())
+        self._kept_promises += int((sure & ~standing).sum())
+        return pool[standing]
 
     def _earns_a_step(self, row: Tensor, rival: Tensor) -> Tensor:
         pairs = self.pairs

@@ -14,6 +14,13 @@ from torch import Tensor
 from brinell.models.onnx_float import Unrounded, is_quantised, with_float_weights
 
 
+class _Consumers(dict[str, set[str]]):
+    """The converted module deep-copies this table on every call, which can take longer than a small batch."""
+
+    def __deepcopy__(self, _memo: object) -> dict[str, set[str]]:
+        return {name: set(consumers) for name, consumers in self.items()}
+
+
 def convert(graph: onnx.ModelProto, device: torch.device) -> Callable[[Tensor], dict[str, Tensor]]:
     tidy = onnx_ir.from_proto(with_float_weights(graph) if is_quantised(graph) else graph)
     common.InlinePass()(tidy)
@@ -24,6 +31,7 @@ def convert(graph: onnx.ModelProto, device: torch.device) -> Callable[[Tensor], 
             node.attributes.pop("training_mode", None)
     with warnings.catch_warnings(action="ignore"):
         module = onnx2pytorch.ConvertModel(onnx_ir.to_proto(tidy)).eval().requires_grad_(False).to(device)
+    module.needed_by = _Consumers(module.needed_by)
     names = [output.name for output in graph.graph.output]
     mode = Unrounded if is_quantised(graph) else nullcontext
 
