@@ -53,6 +53,7 @@ def test_unknown_inputs_with_saturated_and_tied_scores(unknown, area, confident)
         ([90, 30, 15, 10, 10, 10, 10], 0),
         ([90, 90, 90, 90, 90, 90, 20], 5),
         ([90, 90, 89, 88, 87, 86, 85], None),
+        ([39, 38, 37, 36, 35, 34, 34], None),
         ([6, 6, 6, 6, 5, 5, 4], None),
         ([0, 0, 0, 0, 0, 0, 0], None),
     ],

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import DataLoader, SubsetRandomSampler, TensorDataset
 
 import brinell
 from brinell.data.pictures import read_files
@@ -169,6 +169,7 @@ def test_manifests_as_people_save_them(linear, save_folders, top, row):
     [
         (b"file,label\na.png,0\na.png,\n", "no label on line 3"),
         (b"file,label\na,0\na.png,0\n", r"do not exist \(a\)"),
+        (b"photo,kind\na,0\na.png,0\n", r"do not exist \(a\)"),
         (b"a.png,0,1\n", "which column"),
         (b"file,label\n", "names no image files"),
         ("a.png,caf\xe9\n".encode("latin-1"), "save it as UTF-8"),
@@ -210,3 +211,25 @@ def test_pictures_are_decoded_as_a_viewer_shows_them(tmp_path):
     items = read_files([tmp_path / name for name in ("turned.png", "deep.png", "clear.png", "print.tif")])
     expected = [[[0], [255]], [[128]], [[[255, 255, 255]]], [[[0, 255, 255]]]]
     assert [np.asarray(item.image).tolist() for item in items] == expected
+
+
+def test_a_loaders_sampler_decides_which_images_are_tested(linear):
+    dataset = TensorDataset(linear.images, torch.cat([(linear.labels[:30] + 1) % 3, linear.labels[30:]]))
+    assert clean(linear, DataLoader(dataset, sampler=SubsetRandomSampler(range(30, 40)))) == (10, 10)
+    with pytest.raises(brinell.InputError, match="Subset"):
+        clean(linear, DataLoader(dataset, sampler=[1, 2]))
+
+
+def test_a_limited_dataset_reports_its_whole_size(linear):
+    data = brinell.evaluate(linear, TensorDataset(*linear.data), limit=10, only="natural").summary.data
+    assert (data.images, data.available) == (10, 40)
+
+
+def test_labels_may_be_an_object_array_of_names(linear):
+    assert clean(linear, (linear.images, np.array(NAMES, object)[linear.labels]), classes="dog,cat,ant") == (40, 40)
+
+
+@pytest.mark.parametrize("data", [(torch.rand(2, 3, 8, 8), None), torch.rand(2, 3, 8, 8), ([], []), 7])
+def test_what_is_not_labelled_data_is_refused(linear, data):
+    with pytest.raises(brinell.InputError):
+        clean(linear, data)

@@ -85,3 +85,11 @@ def test_weights_of_another_model_are_refused(linear, save_factory):
     torch.save({"1.weight": linear.weight}, weights)
     with pytest.raises(brinell.InputError, match=r"does not fit the model .*1\.bias"):
         brinell.check(name, linear.data, weights=weights)
+
+
+def test_a_factory_inside_a_package(tmp_path, linear):
+    (tmp_path / "sorter").mkdir()
+    (tmp_path / "sorter" / "__init__.py").touch()
+    (tmp_path / "sorter" / "layers.py").write_text("from tests.linear import Linear")
+    (tmp_path / "sorter" / "net.py").write_text("from .layers import Linear\nimport sorter.layers")
+    assert brinell.check(f"{tmp_path}/sorter/net.py:Linear", linear.data).correct == 32

@@ -148,3 +148,8 @@ def test_class_names_come_from_the_metadata(linear, export, save_folders, stored
 def test_arrays_of_another_shape_are_refused(linear, export):
     with pytest.raises(brinell.InputError, match="is 9x9 grey but the model is run on 8x8 colour"):
         brinell.check(export(linear, linear.images), (torch.rand(2, 1, 9, 9), [0, 1]))
+
+
+def test_group_norm_has_gradients(export, linear):
+    model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.GroupNorm(2, 4), nn.Flatten(), nn.Linear(144, 3))
+    assert brinell.check(export(model, linear.images), linear.data, allow_chance=True).model.has_gradients

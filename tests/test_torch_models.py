@@ -1,6 +1,7 @@
 import copy
 import gc
 import random
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -80,7 +81,7 @@ def test_labels_in_place_of_scores_are_refused(linear):
         brinell.attack(lambda x: linear(x).argmax(1), *linear.data, 0.1)
 
 
-@pytest.mark.parametrize("wrap", [lambda m: m, lambda m: m.forward, lambda m: lambda x: m(x)])
+@pytest.mark.parametrize("wrap", [lambda m: m, lambda m: partial(m.forward), lambda m: lambda x: m(x)])
 @pytest.mark.parametrize("crash", [False, True])
 def test_the_callers_model_and_random_state_are_left_alone(convnet, wrap, crash):
     model, images, labels = convnet
@@ -204,3 +205,50 @@ def test_cuda_gives_the_exact_result_and_leaves_the_model_where_it_was(linear):
     assert summary.adversarial.curve[0].robust == sum(linear.survivors)
     assert not linear.weight.is_cuda
     assert not summary.device.startswith("CPU")
+
+
+class Sigmoid(nn.Module):
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, x):
+        return lead(self.model(x)).sigmoid()
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "pack",
+    [
+        torch.jit.trace,
+        lambda model, x: torch.jit.freeze(torch.jit.trace(model.eval(), x)),
+        lambda model, x: torch.export.export(model, (x,), dynamic_shapes=({0: torch.export.Dim("n")},)).module(),
+        lambda model, _: lambda x: torch.cat([1 - model(x), model(x)], 1),
+    ],
+)
+def test_a_saturated_sigmoid_in_any_packaging(pack):
+    model = Linear(classes=2, scale=20)
+    assert (
+        brinell.attack(pack(Sigmoid(model), model.images), *model.data, model.eps).robust().tolist() == model.survivors
+    )
+
+
+def test_one_sigmoid_per_class_keeps_its_own_confidence(linear):
+    summary = brinell.evaluate(lambda x: (linear(x) - 60).sigmoid(), linear.data, ood=linear.images, only="ood").summary
+    assert (summary.clean.correct, summary.ood["unknown"].confident.count) == (40, 0)
+
+
+@pytest.mark.parametrize(("weights", "pixels"), [(torch.float64, torch.float32), (torch.float32, torch.float64)])
+def test_inputs_are_cast_for_a_model_inside_a_function(linear, weights, pixels):
+    inner = copy.deepcopy(linear).to(weights)
+    result = brinell.attack(lambda x: inner(x), linear.images.to(pixels), linear.labels, linear.eps)
+    assert result.robust().tolist() == linear.survivors
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_packed_weights_are_hashed(linear):
+    def hashed():
+        model = torch.ao.quantization.quantize_dynamic(nn.Sequential(nn.Flatten(), nn.Linear(192, 3)))
+        return brinell.check(model, linear.data, allow_chance=True).model.sha256
+
+    assert hashed() != hashed()

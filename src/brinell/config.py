@@ -43,8 +43,8 @@ def _named_sets(value: Any) -> Any:
     if isinstance(value, Mapping):
         return value
     named: dict[str, Any] = {}
-    paths = isinstance(value, tuple) and all(isinstance(item, str | Path) for item in value)
-    for source in value if paths or isinstance(value, list) else [value]:
+    paths = isinstance(value, list | tuple) and all(isinstance(item, str | Path) for item in value)
+    for source in value if paths else [value]:
         name = Path(source).resolve().stem if isinstance(source, str | Path) else "unknown"
         named[f"{name} {len(named) + 1}" if name in named else name] = source
     return named
@@ -79,7 +79,7 @@ class Config(BaseModel):
     weights: Path | None = None
     """A state dict (.safetensors, .pt) for a file.py:factory, timm or torchvision model."""
     classes: Path | tuple[str, ...] | None = None
-    """A text file with one class name per line, in the order of the model's outputs."""
+    """A text file with one class name per line, or names such as dog,cat; in the order of the outputs."""
     size: Annotated[tuple[Side, Side] | None, BeforeValidator(_height_and_width)] = None
     """The model's input size, such as 224 or 160x256 (height x width). Images are stretched to it."""
     mean: Annotated[tuple[FiniteFloat, ...] | None, Listed] = None

@@ -32,7 +32,7 @@ def cautions(run: Run) -> list[str]:
         if names := [answers.names[position] for position in (answers.predictions < 0).nonzero()[0]]:
             found.append(f"The model returned NaN on {len(names):,} {title} ({some(names)}). NaN is never right.")
     if header.data.images < _FEW_IMAGES:
-        found.append(f"With {header.data.images} images the intervals are wide. Test several hundred before a release.")
+        found.append("With so few images the intervals are wide. Test several hundred before a release.")
     return [*found, *header.remarks]
 
 
@@ -40,7 +40,7 @@ def not_tested(header: Header) -> list[str]:
     skipped = {
         "Adversarial attacks (left out by --only).": not header.attack,
         "Bad photos (left out by --only).": not header.natural,
-        "Unknown inputs: give some with --ood.": not header.ood,
+        "Unknown inputs (they need --ood, and a place in --only).": not header.ood,
     }
     return [
         *(text for text, applies in skipped.items() if applies),

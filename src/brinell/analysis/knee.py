@@ -8,7 +8,8 @@ from scipy import special
 from brinell.store.run import Array
 
 _LEAST_LOSS = 0.1
-_SIGNIFICANCE = 0.05
+# Strict, because the strength that is tested is the worst of several.
+_SIGNIFICANCE = 0.01
 _SHARP = 0.5
 
 

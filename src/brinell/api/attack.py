@@ -70,9 +70,9 @@ def attack(
     images = as_images(images)
     labels = as_labels(labels, len(images))
     network = load_network(model, config, images.device)
-    with isolated(network):
+    with isolated(network) as modules:
         seed_model(network.device, derive_seed(seed))
-        prepared = prepare(network, images[:PROBE_IMAGES], config).model
+        prepared = prepare(network, modules, images[:PROBE_IMAGES], config).model
         if labels.min() < 0 or labels.max() >= prepared.class_count:
             raise InputError(f"The model has {prepared.class_count} classes: number the labels from 0 to match.")
         adversarial, distance = torch.empty_like(images), torch.empty_like(labels, dtype=torch.float64)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from brinell.attacks.descent import FIRST_RUN_STEPS, MOST_RESTARTS
 from brinell.attacks.race import Race
+from brinell.attacks.refine import tighten
 from brinell.attacks.scout import scout
 from brinell.attacks.square import Square
 from brinell.attacks.windows import RESTART_LENGTHS
@@ -42,7 +43,10 @@ class Diagnosis:
     """Images that were given to Square because their gradients were missing, zero or misleading."""
 
 
-def run_engine(search: Search, on_progress: Callable[[float], None] = lambda _: None) -> Diagnosis:
+def run_engine(
+    search: Search, on_progress: Callable[[float], None] = lambda _: None, *, distances: bool = False
+) -> Diagnosis:
+    """With `distances`, also search between the radii for each image's closest failure."""
     if search.model.stand_in is None:
         rows = search.standing()
         _random_search(search, rows, on_progress)
@@ -51,6 +55,9 @@ def run_engine(search: Search, on_progress: Callable[[float], None] = lambda _: 
     scout(search)
     race = Race(search, on_progress)
     race.run()
+    if distances:
+        tighten(search)
+        race.run()
     race.spot_check()
     probe, misleading = _probe(search, race)
     rows = search.standing()

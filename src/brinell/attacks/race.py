@@ -104,7 +104,7 @@ class Race:
         pairs = self.pairs
         self._note_share(row, rival)
         pairs.restarts[row, rival] += 1
-        horizon = pairs.windows.restart_length(pairs.level[row])
+        horizon = pairs.windows.restart_length(pairs.level[row], pairs.restarts[row, rival])
         return Descents.restarts(self.search, row, rival, pairs.restarts[row, rival], horizon, pairs.best_point[row])
 
     def _note_share(self, row: Tensor, rival: Tensor) -> Tensor:

@@ -26,14 +26,14 @@ def _scaled_failure(search: Search, rows: Tensor, distance: Tensor) -> Tensor:
 def tighten(search: Search) -> None:
     """Go on descending from each failure, while moving its radius to where the margin crosses 0.
 
-    The search stopped at the first failure on the grid, which can be far from the closest. This
-    stays above the radius that the image survived, so the curve does not change.
+    The search stopped at the first failure on the grid, which can be far from the closest. This goes
+    down as far as the radius that the image survived, and may break it there.
     """
     rows = _broken(search)
     rows = rows[search.prediction[rows] != NO_ANSWER]
-    if not len(rows) or search.model.stand_in is None:
+    if not len(rows):
         return
-    floor = search.radii[search.level[rows]] + SMALLEST_EPS
+    floor = search.radii[search.level[rows]].clamp_min(SMALLEST_EPS)
     pool = Descents.first_runs(search, rows, search.prediction[rows])
     pool.point, pool.radius, pool.age = search.adversarial[rows], search.distance[rows], pool.age + 2
     for overshoot in _OVERSHOOTS:

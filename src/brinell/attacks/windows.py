@@ -21,6 +21,7 @@ _LEAST_ROUGHNESS = 0.05
 
 _STEPS_PER_ROUGHNESS = 220
 RESTART_LENGTHS = (20, 60)
+_NEAR_TIE_LENGTH = 40
 
 _UNTRIED_REACH = 1.5
 _FULL_WINDOW_RIVALS = 10
@@ -54,9 +55,10 @@ class Windows:
         """
         return _UNTRIED_REACH * (_FULL_WINDOW_RIVALS / (opened + 1)).clamp_max(1) ** 2
 
-    def restart_length(self, level: Tensor) -> Tensor:
-        """A rougher network takes longer to settle."""
-        return (_STEPS_PER_ROUGHNESS * self.roughness[level]).long().clamp(*RESTART_LENGTHS)
+    def restart_length(self, level: Tensor, attempt: Tensor) -> Tensor:
+        """A rougher network takes longer to settle, and so does a tie that two restarts did not break."""
+        length = (_STEPS_PER_ROUGHNESS * self.roughness[level]).long().clamp(*RESTART_LENGTHS)
+        return length.where(attempt <= 2, length.clamp_min(_NEAR_TIE_LENGTH))
 
     def observe_gains(self, levels: Tensor, gains: Tensor) -> None:
         for level, gain in zip(levels.tolist(), gains.tolist(), strict=True):

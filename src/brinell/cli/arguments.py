@@ -29,7 +29,9 @@ def make_parser() -> argparse.ArgumentParser:
 
     demo = command("demo", "Run the whole job on a built-in example, offline.")
     demo.add_argument("--out", metavar="RUN", default="runs/demo", help="The run's folder (default: runs/demo).")
-    _add_run_options(command("check", "Check a set-up in seconds, and estimate how long a run would take."))
+    check = command("check", "Check a set-up in seconds, and estimate how long a run would take.")
+    check.add_argument("--out", metavar="RUN", help="The folder that the run would use. Nothing is written.")
+    _add_run_options(check)
     evaluate = command("evaluate", "Test a model and write the report. The same command again resumes the run.")
     evaluate.add_argument("--out", metavar="RUN", required=True, help="A new or empty folder for the run.")
     _add_run_options(evaluate)

@@ -8,6 +8,7 @@ from brinell.cli import terminal
 from brinell.cli.bars import progress_bars
 from brinell.config import make_config
 from brinell.report.files import REPORT_NAME
+from brinell.store.database import check_run_folder
 
 if TYPE_CHECKING:
     from brinell.api.results import Results
@@ -21,7 +22,9 @@ def demo(out: str) -> bool:
     return _show(results, Path(out, REPORT_NAME))
 
 
-def check(model: str, data: str, **options: Any) -> bool:
+def check(model: str, data: str, out: str | None, **options: Any) -> bool:
+    if out:
+        check_run_folder(Path(out))
     terminal.show_check(brinell.check(model, data, **options))
     return True
 

@@ -43,8 +43,8 @@ def open_arrays(images: Any, labels: Any) -> Source:
 
 
 def label_list(labels: Any, count: int) -> list[int | str]:
-    if not isinstance(labels, Tensor) and (text := np.asarray(labels)).dtype.kind == "U" and text.size == count:
-        return list(text.reshape(-1).tolist())
+    if not isinstance(labels, Tensor) and (text := np.asarray(labels)).dtype.kind in "USO" and text.size == count:
+        return list(text.reshape(-1).astype(str).tolist())
     return list(as_labels(labels, count).tolist())
 
 
@@ -58,8 +58,7 @@ def open_dataset(dataset: Any, labelled: bool, limit: int | None) -> Source:
 
     with torch.random.fork_rng([]):
         labels = _dataset_labels(dataset, limit) if labelled else None
-    count = len(dataset if labels is None else labels)
-    return Source(type(dataset).__name__, count, read, labels, classes=getattr(dataset, "classes", None))
+    return Source(type(dataset).__name__, len(dataset), read, labels, classes=getattr(dataset, "classes", None))
 
 
 def _dataset_labels(dataset: Any, limit: int | None) -> list[int | str]:

@@ -25,6 +25,8 @@ class Labelling:
 
 def read_classes(given: Path | Sequence[str], count: int) -> tuple[str, ...]:
     """One name per line or, in a file of one line, separated by commas."""
+    if isinstance(given, Path) and "," in str(given) and not given.exists():
+        given = [str(given)]
     names = [line.strip() for line in read_text(given).splitlines()] if isinstance(given, Path) else list(given)
     names = [name for name in names if name]
     if len(names) == 1:

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from brinell.data.pictures import is_image_name, read_files
 from brinell.data.source import Source
-from brinell.errors import InputError, some
+from brinell.errors import InputError, printable, some
 
+_SPLITS = {"train", "val", "valid", "validation", "test"}
 _SYSTEM_NAMES = {"thumbs.db", "desktop.ini", "__macosx"}
 
 
@@ -20,15 +21,18 @@ def open_folder(folder: Path, labelled: bool) -> Source:
             f"{folder} has images outside any class folder ({some(loose, 3)}): "
             "move each into its class's subfolder, or pass a CSV of file and label."
         )
+    splits = {name.partition("/")[0].lower() for name in files}
+    if labelled and "train" in splits and splits <= _SPLITS and all(name.count("/") > 1 for name in files):
+        raise InputError(f"{folder} holds splits, not classes ({some(sorted(splits))}): pass the test split's folder.")
     others = [name for name in names if not is_image_name(name)]
     return Source(
-        str(folder),
+        printable(str(folder)),
         len(files),
         lambda indices: read_files([folder / files[index] for index in indices]),
-        [name.partition("/")[0] if "/" in name else "" for name in files],
+        [printable(name.partition("/")[0]) if "/" in name else "" for name in files],
         files=files,
         by_folder=True,
-        notes=(f"Left out of {folder}, as they are not images: {some(others)}.",) if others else (),
+        notes=(printable(f"Left out of {folder}, as they are not images: {some(others)}."),) if others else (),
     )
 
 

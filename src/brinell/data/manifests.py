@@ -60,7 +60,9 @@ def _table(text: str, manifest: Path) -> tuple[list[str], list[Row]]:
     _, separator, above = max(candidates, key=lambda candidate: candidate[0])
     headings = [[re.sub(r"[\W_]", "", cell.lower()) for cell in cells] for cells in above]
     named = [index for index, cells in enumerate(headings) if (_FILE_HEADINGS | _LABEL_HEADINGS) & {*cells}]
-    start = named[-1] + 1 if named else len(above)
+    # Without a known heading, the first row as wide as the data is the header, and later ones are data.
+    wide = [index for index, cells in enumerate(above) if sum(map(bool, cells)) > 1]
+    start = (named[-1:] or wide[:1] or [len(above) - 1])[0] + 1
     return headings[start - 1] if start else [], list(_rows(text, separator))[start:]
 
 

@@ -33,7 +33,9 @@ def is_image_name(name: str) -> bool:
 
 def plain(picture: Image.Image) -> Image.Image:
     """8-bit grey or RGB, with any transparency on white."""
-    if picture.mode.startswith("I"):
+    if picture.mode == "I" and np.asarray(picture).max() <= 255:
+        picture = picture.convert("L")
+    elif picture.mode.startswith("I"):
         picture = Image.fromarray((np.asarray(picture).clip(0, 65535) / 257).round().astype(np.uint8))
     elif picture.mode == "F" and np.asarray(picture).max() <= 1:
         picture = picture.point(lambda value: value * 255 + 0.5)

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, IterableDataset, RandomSampler, SequentialSampler, Subset, SubsetRandomSampler
 
 from brinell.data.arrays import open_arrays, open_dataset
 from brinell.data.folders import open_folder
@@ -20,14 +20,14 @@ _FORMS = "a folder with a subfolder per class, a .csv or .tsv of file and label,
 
 
 def open_source(data: Any, stack: ExitStack, *, labelled: bool, limit: int | None) -> Source:
-    data = data.dataset if isinstance(data, DataLoader) else data
+    data = _sampled(data) if isinstance(data, DataLoader) else data
+    if isinstance(data, IterableDataset):
+        raise InputError("An IterableDataset cannot be read twice: pass a dataset with __getitem__, or arrays.")
     if isinstance(data, str | Path):
         source = _open_path(Path(data), labelled, stack)
     elif isinstance(data, tuple | list) and len(data) == 2 and _is_stack(data[0]):
         source = open_arrays(data[0], data[1] if labelled else None)
     elif hasattr(data, "shape"):
-        if labelled:
-            raise InputError("The images have no labels: pass the data as (images, labels).")
         source = open_arrays(data, None)
     elif hasattr(data, "__len__") and hasattr(data, "__getitem__") and not isinstance(data, dict):
         source = open_dataset(data, labelled, limit)
@@ -35,12 +35,27 @@ def open_source(data: Any, stack: ExitStack, *, labelled: bool, limit: int | Non
         raise InputError(f"A {type(data).__name__} is not data: pass (images, labels), a dataset, or {_FORMS}.")
     if not source.count:
         raise InputError(f"{source.name} holds no images: give at least one.")
+    if labelled and source.labels is None:
+        raise InputError("The images have no labels: pass the data as (images, labels).")
     return source
+
+
+def _sampled(loader: DataLoader[Any]) -> Any:
+    """The images that a loader would give, in a fixed order."""
+    sampler = getattr(loader.batch_sampler or loader, "sampler", None)
+    if isinstance(sampler, SubsetRandomSampler):
+        return Subset(loader.dataset, sorted(sampler.indices))
+    whole = isinstance(sampler, SequentialSampler | RandomSampler) and len(sampler) == len(loader.dataset)  # type: ignore[arg-type]
+    if not (whole or isinstance(loader.dataset, IterableDataset)):
+        raise InputError("Cannot tell which images this DataLoader samples: pass a torch Subset of the ones to test.")
+    return loader.dataset
 
 
 def _is_stack(value: Any) -> bool:
     """Tell (images, labels) from a dataset of two items."""
-    return getattr(value, "ndim", 0) >= 3 or (isinstance(value, list) and not isinstance(value[-1], int | str))
+    return getattr(value, "ndim", 0) >= 3 or (
+        isinstance(value, list) and not any(isinstance(item, int | str) for item in value)
+    )
 
 
 def _open_path(path: Path, labelled: bool, stack: ExitStack) -> Source:

@@ -22,7 +22,7 @@ class Source:
     read: Callable[[Sequence[int]], Iterable[Item]]
     """Takes ascending indices."""
     labels: Sequence[int | str] | None
-    """Output indices, or text that has yet to be matched to the model's classes."""
+    """Output indices, or text that has yet to be matched to the model's classes. May stop at the limit."""
     files: Sequence[str] | None = None
     by_folder: bool = False
     classes: Sequence[str] | None = None

@@ -38,7 +38,7 @@ def plan(setup: Setup) -> list[Task]:
 
 
 def perform(
-    setup: Setup, task: Task, batch: Batch, digests: Mapping[str, Sequence[bytes]], on_progress: stages.OnProgress
+    setup: Setup, task: Task, batch: Batch, digests: Mapping[str, Sequence[bytes]], on_progress: stages.OnShare
 ) -> Piece:
     model, piece = setup.prepared.model, Piece(task.stage, task.shard)
     seed = derive_seed(setup.config.seed, task.stage, task.shard)
@@ -50,6 +50,6 @@ def perform(
     elif task.stage == "natural":
         stages.sweep(setup, batch, seed, piece, on_progress)
     else:
-        stages.answer(model, batch, datasets(setup)[task.dataset], task.dataset, digests[task.dataset], piece)
+        stages.answer(setup, batch, datasets(setup)[task.dataset], task.dataset, digests[task.dataset], piece)
     piece.passes, piece.seconds = model.passes - passes, time.perf_counter() - started
     return piece

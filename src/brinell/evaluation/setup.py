@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from PIL import Image
+from torch import nn
 
 from brinell.config import Config
 from brinell.data.classes import Labelling, match_labels, read_classes
@@ -45,7 +46,7 @@ def set_up(model: Any, data: Any, config: Config) -> Iterator[Setup]:
         network = load_network(model, config)
         modules = stack.enter_context(isolated(network))
         seed_model(network.device, config.seed)
-        test, prepared = _try_shapes(network, source, config)
+        test, prepared = _try_shapes(network, modules, source, config)
 
         count = prepared.model.class_count
         own_names = network.classes if network.classes and len(network.classes) == count else None
@@ -71,7 +72,9 @@ def set_up(model: Any, data: Any, config: Config) -> Iterator[Setup]:
         yield Setup(config, prepared, record, labelling, dataclasses.replace(test, labels=labelling.labels), ood)
 
 
-def _try_shapes(network: Network, source: Source, config: Config) -> tuple[ImageSet, Prepared]:
+def _try_shapes(
+    network: Network, modules: list[nn.Module], source: Source, config: Config
+) -> tuple[ImageSet, Prepared]:
     """Torch code does not say whether it wants grey or colour, so picture files are offered as both."""
     indices = choose(source, config.limit)
     (first,) = source.read(indices[:1])
@@ -86,7 +89,7 @@ def _try_shapes(network: Network, source: Source, config: Config) -> tuple[Image
         shaping = Shaping(wanted, size or (height, width), fit, bool(size), bool(config.size or fit))
         images = ImageSet(source, indices, shaping)
         try:
-            return images, prepare(network, images.batch(range(min(PROBE_IMAGES, len(images)))).images, config)
+            return images, prepare(network, modules, images.batch(range(min(PROBE_IMAGES, len(images)))).images, config)
         except InputError as error:
             errors.append(error)
     raise errors[0]

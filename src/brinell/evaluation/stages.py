@@ -10,10 +10,9 @@ from PIL import Image
 from torch import Tensor
 
 from brinell.attacks.engine import run_engine
-from brinell.attacks.refine import eight_bit_distances, tighten
+from brinell.attacks.refine import eight_bit_distances
 from brinell.core.batch import Batch, to_bytes
 from brinell.core.margins import predictions
-from brinell.core.model import Model
 from brinell.core.norms import NORMS
 from brinell.core.search import Search
 from brinell.corruptions.catalogue import CORRUPTIONS
@@ -23,25 +22,27 @@ from brinell.evaluation.setup import Setup
 from brinell.ood.softmax import confidence_log_odds
 from brinell.store.records import EXAMPLES, Answer, Attacked, Corrupted, Picture, Piece
 
-OnProgress = Callable[[float], None]
+OnShare = Callable[[float], None]
 
 _SEARCH_SHARE = 0.8
 _LARGEST_PICTURE = (256, 256)
 
 
-def answer(model: Model, batch: Batch, images: ImageSet, dataset: str, digests: Sequence[bytes], piece: Piece) -> None:
-    logits = model.logits(batch.images)
-    answers = zip(batch.ids, predictions(logits).tolist(), confidence_log_odds(logits).tolist(), strict=True)
+def answer(setup: Setup, batch: Batch, images: ImageSet, dataset: str, digests: Sequence[bytes], piece: Piece) -> None:
+    logits = setup.prepared.model.logits(batch.images)
+    odds = confidence_log_odds(logits, setup.prepared.sigmoid_per_class)
+    answers = zip(batch.ids, predictions(logits).tolist(), odds.tolist(), strict=True)
     for position, prediction, log_odds in answers:
         name, label = images.name(position), images.label(position)
         piece.rows.append(Answer(dataset, position, name, digests[position], label, prediction, log_odds))
 
 
-def attack(setup: Setup, batch: Batch, seed: int, piece: Piece, on_progress: OnProgress) -> None:
+def attack(setup: Setup, batch: Batch, seed: int, piece: Piece, on_progress: OnShare) -> None:
     config = setup.config
     search = Search(setup.prepared.model, batch.images, batch.labels, NORMS[config.norm], config.eps, seed)
-    piece.details = dataclasses.asdict(run_engine(search, lambda share: on_progress(share * _SEARCH_SHARE)))
-    tighten(search)
+    piece.details = dataclasses.asdict(
+        run_engine(search, lambda share: on_progress(share * _SEARCH_SHARE), distances=True)
+    )
     as_files = eight_bit_distances(search)
     distances = search.distance.tolist()
     piece.rows += map(Attacked, batch.ids, distances, as_files.tolist(), search.prediction.tolist())
@@ -53,7 +54,7 @@ def attack(setup: Setup, batch: Batch, seed: int, piece: Piece, on_progress: OnP
         piece.rows.append(Picture(batch.ids[row], _png(clean), _png(attacked), _png(difference.clamp(0, 1))))
 
 
-def sweep(setup: Setup, batch: Batch, seed: int, piece: Piece, on_progress: OnProgress) -> None:
+def sweep(setup: Setup, batch: Batch, seed: int, piece: Piece, on_progress: OnShare) -> None:
     model, planned = setup.prepared.model, sweeps(setup)
     done, total = 0, sum(len(record.strengths) for record in planned.values())
     for kind, record in planned.items():

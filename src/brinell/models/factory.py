@@ -1,9 +1,11 @@
 """Models that the user builds in a Python file, and weights files."""
 
 import importlib.util
+import itertools
 import sys
 from collections.abc import Mapping
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import safetensors.torch
@@ -18,30 +20,38 @@ _WRAPPER_PREFIXES = ("module.", "_orig_mod.", "model.")
 
 
 def call_factory(file: Path, name: str) -> Any:
-    """Run the file as Python would run a script's import, and call the named function or class."""
-    spec = importlib.util.spec_from_file_location(f"brinell_user_{file.stem}", file)
-    if not file.is_file() or spec is None or spec.loader is None:
+    """Import the file, and call the named function or class."""
+    if not file.is_file():
         raise InputError(f"The model file {file} does not exist: check the path.")
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    folder = str(file.resolve().parent)
-    sys.path.insert(0, folder)
+    path = sys.path[:]
     try:
         # A factory's random initial weights are part of the model, so they must not vary.
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(0)
-            spec.loader.exec_module(module)
-            factory = getattr(module, name)
+            factory = getattr(_import(file.resolve()), name)
             model = factory if isinstance(factory, nn.Module) else factory()
     except Exception as error:
-        raise InputError(
-            f"{file}:{name} failed ({type(error).__name__}: {first_line(error)}): "
-            "name a function that takes no arguments and returns the model."
-        ) from error
+        missing = isinstance(error, ImportError)
+        fix = "install what it imports" if missing else "name a function that takes no arguments and returns the model"
+        raise InputError(f"{file}:{name} failed ({type(error).__name__}: {first_line(error)}): {fix}.") from error
     finally:
-        sys.path.remove(folder)
+        sys.path[:] = path
     if not callable(model):
         raise InputError(f"{file}:{name} returned a {type(model).__name__}: make it return the model.")
     return model
+
+
+def _import(file: Path) -> ModuleType:
+    """Run the file with its neighbours, its package and the working folder importable."""
+    package = [*itertools.takewhile(lambda folder: (folder / "__init__.py").is_file(), file.parents)]
+    sys.path[:0] = map(str, (file.parent, file.parents[len(package)], Path.cwd()))
+    name = ".".join([*(folder.name for folder in reversed(package)), f"brinell_user_{file.stem}"])
+    spec = importlib.util.spec_from_file_location(name, file)
+    assert spec is not None
+    assert spec.loader is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
 
 
 def read_weights(file: Path) -> dict[str, Tensor]:

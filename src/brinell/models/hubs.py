@@ -73,6 +73,8 @@ def load_timm(name: str, weights: Path | None, device: torch.device) -> Network:
 def load_torchvision(name: str, weights: Path | None, device: torch.device) -> Network:
     """NAME is an architecture, with its default weights, or such as resnet50.IMAGENET1K_V1."""
     architecture, _, version = name.partition(".")
+    if weights and architecture in ("googlenet", "inception_v3"):
+        raise InputError(f"Weights do not say how {architecture} scales its input: build it in a file.py:factory.")
     with _hub("torchvision", name, "torchvision") as torchvision:
         published = torchvision.models.get_model_weights(architecture)[version or "DEFAULT"]
         build = partial(torchvision.models.get_model, architecture)

@@ -3,7 +3,8 @@
 import random
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,17 +24,20 @@ def isolated(network: Network) -> Iterator[list[nn.Module]]:
     def hold(module: nn.Module, _inputs: Any = None) -> None:
         if module not in modes and threading.get_ident() == thread:
             roots.append(module)
+            # A frozen TorchScript module has no mode, and an exported one refuses to change it.
             for part in module.modules():
-                modes.setdefault(part, part.training)
-            if any(part.training for part in module.modules()):
-                module.eval()
+                modes.setdefault(part, getattr(part, "training", False))
+            if any(modes[part] for part in module.modules()):
+                with suppress(NotImplementedError):
+                    module.eval()
 
     def release() -> None:
         for root in roots:
-            if root.training != modes[root]:
-                root.train(modes[root])
+            if modes[root] and not root.training:
+                root.train()
         for part, training in modes.items():
-            part.training = training
+            if getattr(part, "training", False) != training:
+                part.training = training
 
     with ExitStack() as stack:
         stack.enter_context(torch.inference_mode(False))
@@ -41,7 +45,12 @@ def isolated(network: Network) -> Iterator[list[nn.Module]]:
         stack.callback(random.setstate, random.getstate())
         stack.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002 - the model may use it
         stack.callback(release)
-        owner = getattr(network.forward, "__self__", network.forward)
+        if network.device.type == "cuda":
+            # TF32 and autotuned kernels would make a verdict depend on the batch size and on the run.
+            cudnn = torch.backends.cudnn
+            stack.enter_context(cudnn.flags(cudnn.enabled, benchmark=False, deterministic=True, allow_tf32=False))
+        function = network.forward.func if isinstance(network.forward, partial) else network.forward
+        owner = getattr(function, "__self__", function)
         if isinstance(owner, nn.Module):
             hold(owner)
         elif network.copies is None:

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from brinell.config import Config
-from brinell.errors import InputError
+from brinell.errors import InputError, first_line
 from brinell.models.factory import call_factory, load_weights
 from brinell.models.hubs import HUBS
 from brinell.models.network import Network
@@ -81,4 +81,11 @@ def _borrow(model: Any, device_name: str | None, home: torch.device | None) -> N
         # A function may hold its weights anywhere, so they cannot be moved.
         return Network(name, model, choose_device(device_name or str(home or "cpu")))
     device = first.device if first.is_cuda and not device_name else choose_device(device_name)
-    return Network(name, model if first.device == device else copy.deepcopy(model).to(device), device)
+    if first.device == device:
+        return Network(name, model, device)
+    try:
+        return Network(name, copy.deepcopy(model).to(device), device)
+    except (RuntimeError, TypeError) as error:
+        if device_name:
+            raise InputError(f"The model cannot be copied ({first_line(error)}): move it to {device} first.") from None
+        return Network(name, model, first.device)

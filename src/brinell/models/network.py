@@ -8,8 +8,6 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from brinell.config import OutputKind
-
 RawForward = Callable[[Tensor], Any]
 
 
@@ -34,7 +32,7 @@ class Network:
     classes: tuple[str, ...] | None = None
     class_ids: tuple[str, ...] | None = None
     """Other names for the same classes, such as WordNet ids."""
-    stripped: OutputKind | None = None
-    """What the model returned before the loader took off its last softmax or sigmoid."""
+    stripped: str | None = None
+    """The last operator, if the loader took it off: Softmax, LogSoftmax or Sigmoid."""
     eight_bit: bool = False
     quantised: bool = False

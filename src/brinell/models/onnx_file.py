@@ -11,7 +11,6 @@ import onnxruntime
 import torch
 from torch import Tensor
 
-from brinell.config import OutputKind
 from brinell.errors import InputError, first_line
 from brinell.models.network import Network, RawForward
 from brinell.models.onnx_float import is_quantised
@@ -25,11 +24,7 @@ _INPUT_TYPES = {
     onnx.TensorProto.DOUBLE: torch.float64,
     onnx.TensorProto.UINT8: torch.uint8,
 }
-_SQUASHES: dict[str, OutputKind] = {
-    "Softmax": "probabilities",
-    "Sigmoid": "probabilities",
-    "LogSoftmax": "log-probabilities",
-}
+_SQUASHES = ("Softmax", "LogSoftmax", "Sigmoid")
 _CLASS_KEYS = ("names", "classes", "labels", "class_names")
 
 
@@ -119,7 +114,7 @@ def _read_input(graph: onnx.ModelProto, file: Path) -> _Input:
     return _Input(inputs[0].name, _INPUT_TYPES[tensor.elem_type], batch, channels, size, channels_last)
 
 
-def _strip_squash(graph: onnx.ModelProto) -> OutputKind | None:
+def _strip_squash(graph: onnx.ModelProto) -> str | None:
     """Take off a last softmax or sigmoid. It changes no verdict, and it hides large margins."""
     if len(graph.graph.output) != 1:
         return None
@@ -129,9 +124,9 @@ def _strip_squash(graph: onnx.ModelProto) -> OutputKind | None:
         node = producers.get(node.input[0])
     if node is None or node.op_type not in _SQUASHES:
         return None
-    kind, node.op_type = _SQUASHES[node.op_type], "Identity"
+    squash, node.op_type = node.op_type, "Identity"
     del node.attribute[:]
-    return kind
+    return str(squash)
 
 
 def _class_names(graph: onnx.ModelProto) -> tuple[str, ...] | None:

@@ -24,6 +24,8 @@ class _Consumers(dict[str, set[str]]):
 def convert(graph: onnx.ModelProto, device: torch.device) -> Callable[[Tensor], dict[str, Tensor]]:
     tidy = onnx_ir.from_proto(with_float_weights(graph) if is_quantised(graph) else graph)
     common.InlinePass()(tidy)
+    # The converter builds its layers from initialisers only.
+    common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(tidy)
     common.IdentityEliminationPass()(tidy)
     for node in tidy.graph:
         # The converter refuses this attribute even when it is off.

@@ -1,19 +1,14 @@
 """Whatever a model returns, as one logit per class."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from brinell.config import OutputKind
 from brinell.errors import InputError
-
-Scores = Callable[[Tensor], Tensor]
-
-_SQUASHES = {"softmax", "sigmoid", "special_softmax", "special_expit"}
 
 
 def pick_scores(output: Any, count: int, choice: str | None) -> Tensor:
@@ -86,27 +81,3 @@ def as_logits(scores: Tensor, kind: OutputKind) -> Tensor:
         positive = scores if kind == "probabilities" else scores.exp()
         scores, kind = torch.cat([1 - positive, positive], 1), "probabilities"
     return scores.clamp_min(tiny).log() if kind == "probabilities" else scores
-
-
-class LastSquash(TorchFunctionMode):
-    """Watches torch code for its last softmax or sigmoid.
-
-    The values that went in give the same verdicts, and do not saturate: a float32 sigmoid is exactly
-    1 from a logit of 17, and then has no gradient.
-    """
-
-    before: Tensor | None = None
-    after: Tensor | None = None
-
-    def __torch_function__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        if getattr(func, "__name__", "") in _SQUASHES and args:
-            self.before, self.after = args[0], result
-        return result
-
-    def undo(self, scores: Tensor) -> Tensor | None:
-        """The logits behind `scores`, if these are exactly what the last squash returned."""
-        if self.before is None or self.after is None or self.after.numel() != scores.numel():
-            return None
-        same = torch.allclose(self.after.reshape_as(scores).to(scores), scores, 0, 0, equal_nan=True)
-        return self.before.reshape_as(scores) if same else None

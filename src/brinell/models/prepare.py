@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
 from brinell.config import Config, OutputKind
 from brinell.core.model import Forward, Model
@@ -28,6 +29,7 @@ _LEAST_CORRELATION = 0.9
 class Prepared:
     model: Model
     output_kind: OutputKind
+    sigmoid_per_class: bool
     stand_in: str
     """Where gradients come from or, where the model has no stand-in, why there are none."""
     unstable: bool
@@ -35,12 +37,13 @@ class Prepared:
     probe_logits: Tensor
 
 
-def prepare(network: Network, images: Tensor, config: Config) -> Prepared:
-    """Call inside `isolated`."""
+def prepare(network: Network, modules: list[nn.Module], images: Tensor, config: Config) -> Prepared:
+    """Call inside `isolated`, with the modules that it yields."""
     probe = _probe_images(images.to(network.device), network.eight_bit)
-    scorer = Scorer(network, config.output)
+    scorer = Scorer(network, modules, config.output)
     deployed = scorer.logits_of(network.forward)
     try:
+        scorer.dtype = scorer.detect_dtype(probe)
         scorer.kind = config.output_kind or scorer.detect_kind(probe)
         with torch.no_grad():
             logits, again = deployed(probe), deployed(probe)
@@ -51,7 +54,7 @@ def prepare(network: Network, images: Tensor, config: Config) -> Prepared:
         shape = "x".join(map(str, probe.shape[1:]))
         raise InputError(
             f"The model failed on {shape} images, channels first, on {network.device} ({first_line(error)}): "
-            "check the data's layout, --size and --device."
+            "check that the images have the layout and size that it takes, and the device."
         ) from error
 
     scale = float(logits.topk(2).values.abs().amax(1).nanmedian().nan_to_num(0, 0, 0))
@@ -69,14 +72,14 @@ def prepare(network: Network, images: Tensor, config: Config) -> Prepared:
     )
     stand_in = _choose_stand_in(model, scorer, probe, logits, _FAITHFUL * scale)
     model.passes += scorer.passes
-    return Prepared(model, scorer.kind, stand_in, unstable, logits)
+    return Prepared(model, scorer.kind, scorer.sigmoid_per_class, stand_in, unstable, logits)
 
 
 def model_hash(network: Network, modules: list[nn.Module], prepared: Prepared) -> str:
     digest = hashlib.sha256(b"".join(network.source))
-    tensors = [value for module in modules for value in module.state_dict().values() if isinstance(value, Tensor)]
-    if not network.source and not isinstance(network.forward, nn.Module):
-        # A function may hold weights anywhere, so it is also known by its answers.
+    tensors = [leaf for leaf in tree_leaves([module.state_dict() for module in modules]) if isinstance(leaf, Tensor)]
+    if not network.source and not (tensors and isinstance(network.forward, nn.Module)):
+        # A function or a frozen module may hold weights anywhere, so it is also known by its answers.
         tensors.append(prepared.probe_logits)
     for tensor in tensors:
         dense = tensor.dequantize() if tensor.is_quantized else tensor.to_dense()

@@ -1,5 +1,6 @@
 """The steps around a network's own forward: cast, normalise, pick the scores, count."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import torch
@@ -9,15 +10,20 @@ from brinell.config import OutputKind
 from brinell.core.model import Forward
 from brinell.errors import InputError
 from brinell.models.network import Network, RawForward
-from brinell.models.outputs import LastSquash, as_logits, kind_of, pick_scores
+from brinell.models.outputs import as_logits, kind_of, pick_scores
+from brinell.models.squash import watch_squash
 
 
 @dataclass
 class Scorer:
     network: Network
+    modules: list[nn.Module]
+    """The torch modules that the network is known to use."""
     choice: str | None
+    dtype: torch.dtype = torch.float32
     kind: OutputKind = "logits"
     """What the model returns, once `detect_kind` has run."""
+    sigmoid_per_class: bool = False
     passes: int = 0
 
     def scores(self, forward: RawForward, images: Tensor) -> Tensor:
@@ -31,7 +37,7 @@ class Scorer:
         def logits(images: Tensor) -> Tensor:
             if self.kind != "probabilities" or self.network.stripped:
                 return as_logits(self.scores(forward, images), "logits" if self.network.stripped else self.kind)
-            with LastSquash() as squash:
+            with (squash := watch_squash(self.modules)):
                 scores = self.scores(forward, images)
             before = squash.undo(scores)
             return as_logits(scores, self.kind) if before is None else as_logits(before, "logits")
@@ -39,13 +45,24 @@ class Scorer:
         return logits
 
     @torch.no_grad()
+    def detect_dtype(self, images: Tensor) -> torch.dtype:
+        """The type of the model's weights. A function's are unknown until it has been called."""
+        if not self.modules and self.network.copies is None:
+            self.dtype = images.dtype
+            with suppress(RuntimeError):
+                self.scores(self.network.forward, images)
+                return self.dtype
+        weights = (weight for module in self.modules for weight in module.parameters())
+        return next((weight.dtype for weight in weights if weight.is_floating_point()), torch.float32)
+
+    @torch.no_grad()
     def detect_kind(self, images: Tensor) -> OutputKind:
-        if self.network.stripped:
-            return self.network.stripped
-        with LastSquash() as squash:
+        with (squash := watch_squash(self.modules)):
             scores = self.scores(self.network.forward, images)
-        if squash.undo(scores) is not None:
-            return "probabilities"
+        logits = scores if self.network.stripped else squash.undo(scores)
+        if logits is not None:
+            self.sigmoid_per_class = logits.shape[1] > 1 and (squash.was_sigmoid or self.network.stripped == "Sigmoid")
+            return "log-probabilities" if self.network.stripped == "LogSoftmax" else "probabilities"
         kind = kind_of(scores)
         return self._kind_under_stress(images) if kind == "probabilities" and scores.shape[1] == 1 else kind
 
@@ -65,10 +82,7 @@ class Scorer:
     def _model_input(self, images: Tensor) -> Tensor:
         """Always a new tensor, because a model may change its input in place."""
         mean, std = (images.new_tensor(values).view(-1, 1, 1) for values in self._normalisation(images.shape[1]))
-        images = (images - mean) / std
-        forward = self.network.forward
-        weights = forward.parameters() if isinstance(forward, nn.Module) else ()
-        return images.to(next((weight.dtype for weight in weights if weight.is_floating_point()), images.dtype))
+        return ((images - mean) / std).to(self.dtype)
 
     def _normalisation(self, channels: int) -> tuple[tuple[float, ...], tuple[float, ...]]:
         mean, std = self.network.mean or (0.0,), self.network.std or (1.0,)
