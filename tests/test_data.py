@@ -170,6 +170,7 @@ def test_manifests_as_people_save_them(linear, save_folders, top, row):
         (b"file,label\na.png,0\na.png,\n", "no label on line 3"),
         (b"file,label\na,0\na.png,0\n", r"do not exist \(a\)"),
         (b"photo,kind\na,0\na.png,0\n", r"do not exist \(a\)"),
+        (b"a.png,0\na.png,1.00E+00\na.png,n/a\n", r"other labels \('n/a'\)"),
         (b"a.png,0,1\n", "which column"),
         (b"file,label\n", "names no image files"),
         ("a.png,caf\xe9\n".encode("latin-1"), "save it as UTF-8"),

@@ -65,6 +65,12 @@ def match_labels(source: Source, count: int, names: Sequence[str] | None, ids: S
             f"{source.name} has labels that do not name exactly one class ({some(unknown)}): "
             f"use the model's names ({some(names, 4)}), or give your own with --classes FILE."
         )
+    if any(number is not None for number in numbers.values()):
+        odd = [repr(label) for label in distinct if numbers[label] is None]
+        raise InputError(
+            f"{source.name} mixes class numbers with other labels ({some(odd)}): "
+            "correct those, or name the classes with --classes FILE."
+        )
     if len(distinct) != count:
         raise InputError(
             f"{source.name} has {len(distinct)} labels ({some(distinct)}) and the model {count} unnamed outputs: "
@@ -76,8 +82,11 @@ def match_labels(source: Source, count: int, names: Sequence[str] | None, ids: S
 
 
 def _number(label: int | str) -> int | None:
-    whole = re.fullmatch(r"(-?[0-9]{1,9})([.,]0+)?", str(label))
-    return int(whole[1]) if whole else None
+    """A whole number, also as a spreadsheet writes it: 7.0, 7,0 or 7.00E+00."""
+    text = str(label).replace(",", ".")
+    if not re.fullmatch(r"-?\d+(\.\d+(E[+-]\d+)?)?", text, re.IGNORECASE):
+        return None
+    return int(float(text)) if float(text).is_integer() else None
 
 
 def _text(label: int | str, classes: Sequence[str] | None) -> str:
