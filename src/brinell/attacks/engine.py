@@ -1,6 +1,5 @@
 """The default attack: scout, race, check that gradients can be believed, else search at random."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -13,6 +12,7 @@ from brinell.attacks.scout import scout
 from brinell.attacks.square import Square
 from brinell.attacks.windows import RESTART_LENGTHS
 from brinell.core.search import Search
+from brinell.progress import OnShare
 
 VERSION = 1
 """Raised whenever the same seed would give other results, so that stored runs are not mixed."""
@@ -43,9 +43,7 @@ class Diagnosis:
     """Images that were given to Square because their gradients were missing, zero or misleading."""
 
 
-def run_engine(
-    search: Search, on_progress: Callable[[float], None] = lambda _: None, *, distances: bool = False
-) -> Diagnosis:
+def run_engine(search: Search, on_progress: OnShare = lambda _: None, *, distances: bool = False) -> Diagnosis:
     """With `distances`, also search between the radii for each image's closest failure."""
     if search.model.stand_in is None:
         rows = search.standing()
@@ -88,7 +86,7 @@ def _probe(search: Search, race: Race) -> tuple[float | None, bool]:
     return ratio, True
 
 
-def _random_search(search: Search, rows: Tensor, on_progress: Callable[[float], None]) -> None:
+def _random_search(search: Search, rows: Tensor, on_progress: OnShare) -> None:
     """Square, going on after each stage with the nearer half and with all that are closing in."""
     clean = search.clean_margin
     square = Square(search, rows)

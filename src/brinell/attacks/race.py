@@ -4,8 +4,6 @@ An image is searched only at the largest radius that it still survives. Its near
 first, then the other rivals that might be in reach, then restarts for the near misses.
 """
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
@@ -13,6 +11,7 @@ from brinell.attacks.descent import FIRST_RUN_STEPS, MOST_RESTARTS, Descents
 from brinell.attacks.pairs import Pairs
 from brinell.core.margins import rival_margins
 from brinell.core.search import Search
+from brinell.progress import OnShare
 
 _RIVALS_AT_ONCE = 3
 _EARLY_STEPS = 4
@@ -24,7 +23,7 @@ _SPOT_CHECK_IMAGES, _SPOT_CHECK_STEPS = 4, 8
 class Race:
     """Decides which pairs get the next gradient."""
 
-    def __init__(self, search: Search, on_progress: Callable[[float], None]) -> None:
+    def __init__(self, search: Search, on_progress: OnShare) -> None:
         self.search, self._on_progress = search, on_progress
         self.pairs = Pairs(search)
         self.blind = torch.ones_like(search.labels, dtype=torch.bool)

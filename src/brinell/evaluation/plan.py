@@ -10,6 +10,7 @@ from brinell.data.image_set import ImageSet
 from brinell.evaluation import stages
 from brinell.evaluation.setup import Setup
 from brinell.models.isolation import seed_model
+from brinell.progress import OnShare
 from brinell.store.records import Piece
 
 
@@ -38,7 +39,7 @@ def plan(setup: Setup) -> list[Task]:
 
 
 def perform(
-    setup: Setup, task: Task, batch: Batch, digests: Mapping[str, Sequence[bytes]], on_progress: stages.OnShare
+    setup: Setup, task: Task, batch: Batch, digests: Mapping[str, Sequence[bytes]], on_progress: OnShare
 ) -> Piece:
     model, piece = setup.prepared.model, Piece(task.stage, task.shard)
     seed = derive_seed(setup.config.seed, task.stage, task.shard)

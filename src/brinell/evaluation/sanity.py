@@ -28,12 +28,13 @@ def sample_accuracy(setup: Setup) -> tuple[int, int]:
         answers = np.append(answers, predictions(model.logits(batch.images.to(model.device))).cpu().numpy())
         if (labels == answers).mean() > 0.7 or setup.config.allow_chance:
             break
-    if (answers < 0).all() and len(answers) >= _LEAST_IMAGES:
+    right, tried = int((labels == answers).sum()), len(labels)
+    if (answers < 0).all() and tried >= _LEAST_IMAGES:
         raise InputError("The model returns NaN for every image: check its weights, --mean and --std.")
-    if len(labels) >= _LEAST_IMAGES and not setup.config.allow_chance:
+    if tried >= _LEAST_IMAGES and not setup.config.allow_chance:
         _refuse_wrong_order(labels, answers, setup.labelling.classes)
-        _refuse_chance(int((labels == answers).sum()), len(labels), setup)
-    return int((labels == answers).sum()), len(labels)
+        _refuse_chance(right, tried, setup)
+    return right, tried
 
 
 def _refuse_chance(right: int, tried: int, setup: Setup) -> None:

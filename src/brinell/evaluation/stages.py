@@ -3,7 +3,7 @@
 import dataclasses
 import io
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 from PIL import Image
@@ -20,9 +20,8 @@ from brinell.data.image_set import ImageSet
 from brinell.evaluation.header import sweeps
 from brinell.evaluation.setup import Setup
 from brinell.ood.softmax import confidence_log_odds
+from brinell.progress import OnShare
 from brinell.store.records import EXAMPLES, Answer, Attacked, Corrupted, Picture, Piece
-
-OnShare = Callable[[float], None]
 
 _SEARCH_SHARE = 0.8
 _LARGEST_PICTURE = (256, 256)
