@@ -8,6 +8,7 @@ from torch import nn
 import brinell
 from benchmarks.subjects import Counted
 from brinell.attacks.windows import Windows
+from brinell.core.goal import Goal
 from brinell.core.model import Model
 from brinell.core.norms import NORMS
 from brinell.core.search import Search
@@ -149,7 +150,7 @@ def test_the_judge_counts_only_valid_points_that_fool_the_deployed_model():
     images, rows = torch.full((4, 1, 2, 2), 0.5), torch.arange(4)
     images[2, 0, 0] = torch.tensor([0.0, 1.0])
     model = Model(lead, None, 2, torch.device("cpu"), 8)
-    search = Search(model, images, torch.zeros(4, dtype=torch.long), NORMS["linf"], [0.1], 0)
+    search = Search(model, images, Goal.untargeted(rows * 0, 2), NORMS["linf"], [0.1], 0)
     # Exactly eps; twice eps; outside [0, 1]; and a point that only the stand-in calls a failure.
     points = images + torch.tensor([0.1, 0.2, 0.1, 0.01]).view(4, 1, 1, 1)
     search.propose(rows, points, torch.tensor([[0.0, 1.0]] * 4))

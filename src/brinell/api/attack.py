@@ -10,6 +10,7 @@ from torch import Tensor
 from brinell.attacks.engine import run_engine
 from brinell.config import make_config
 from brinell.core.batch import as_images, as_labels, derive_seed, shards
+from brinell.core.goal import Goal
 from brinell.core.norms import NORMS
 from brinell.core.search import Search
 from brinell.eps import ROUNDING, format_eps, parse_eps, within
@@ -80,7 +81,8 @@ def attack(
         for shard, rows in enumerate(shards(len(images), images[0].numel())):
             part = slice(rows.start, rows.stop)
             x, y = (values[part].to(network.device, copy=True) for values in (images, labels))
-            search = Search(prepared, x, y, NORMS[config.norm], config.eps, derive_seed(seed, "adversarial", shard))
+            goal = Goal.untargeted(y, prepared.class_count)
+            search = Search(prepared, x, goal, NORMS[config.norm], config.eps, derive_seed(seed, "adversarial", shard))
             random_searched += run_engine(search).random_searched
             adversarial[part], distance[part], prediction[part] = search.adversarial, search.distance, search.prediction
     home = images.device

@@ -95,11 +95,14 @@ class Descents:
 
     def measure(self, search: Search) -> tuple[Tensor, Tensor]:
         """Take the logits and the gradient at each point, and show the judge any failure."""
-        tilted, each = self.age < _TILTED_STEPS, torch.arange(len(self), device=self.row.device)
-        weights = self.point.new_zeros(len(self), search.model.class_count)
-        weights[each, self.rival] = self._setting("rival_weight").where(tilted, 1)
-        weights[each, search.labels[self.row]] = -self._setting("true_weight").where(tilted, 1)
-        logits, gradient = search.model.gradients(self.point, weights - weights.mean(1, keepdim=True))
+        goal, tilted = search.goal[self.row], self.age < _TILTED_STEPS
+        rival_weight, true_weight = (self._setting(name).where(tilted, 1) for name in ("rival_weight", "true_weight"))
+
+        def loss(logits: Tensor, index: Tensor) -> Tensor:
+            rival, mean = logits.gather(1, self.rival[index, None])[:, 0], logits.mean(1)
+            return rival_weight[index] * (rival - mean) - true_weight[index] * (goal[index].lead(logits) - mean)
+
+        logits, gradient = search.model.gradients(self.point, loss)
         search.propose(self.row, self.point, logits)
         return logits, gradient
 

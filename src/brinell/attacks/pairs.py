@@ -4,7 +4,6 @@ import torch
 from torch import Tensor
 
 from brinell.attacks.windows import Windows
-from brinell.core.margins import rival_margins
 from brinell.core.search import Search
 
 
@@ -15,7 +14,7 @@ class Pairs:
         self._search = search
         self.windows = Windows(len(search.radii), search.images.device)
         self.level = search.level
-        self.clean = rival_margins(search.clean_logits, search.labels).float()
+        self.clean = search.goal.margins(search.clean_logits).float()
         self.lowest = self.clean.clone()
         self.best_point = search.images.clone()
         self.removed = torch.zeros_like(self.clean[:, 0])

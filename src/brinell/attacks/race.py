@@ -9,8 +9,7 @@ from torch import Tensor
 
 from brinell.attacks.descent import FIRST_RUN_STEPS, MOST_RESTARTS, Descents
 from brinell.attacks.pairs import Pairs
-from brinell.core.margins import rival_margins
-from brinell.core.search import Search
+from brinell.core.search import Search, best_per_row
 from brinell.progress import OnShare
 
 _RIVALS_AT_ONCE = 3
@@ -26,16 +25,16 @@ class Race:
     def __init__(self, search: Search, on_progress: OnShare) -> None:
         self.search, self._on_progress = search, on_progress
         self.pairs = Pairs(search)
-        self.blind = torch.ones_like(search.labels, dtype=torch.bool)
+        self.blind = torch.ones_like(search.goal.labels, dtype=torch.bool)
         """Images on which every gradient so far was zero."""
-        self._spent = torch.zeros_like(search.labels)
+        self._spent = torch.zeros_like(search.goal.labels)
         self._kept_promises = self._broken_promises = 0
         self._capacity = min(max(4_000_000 // search.images[0].numel(), 16), 128)
 
     def run(self) -> None:
         """Go on until no pair is inside its window."""
         self.pairs.follow_search()
-        nobody = self.search.labels[:0]
+        nobody = self.search.goal.labels[:0]
         pool = Descents.first_runs(self.search, nobody, nobody)
         while len(pool := self._refill(pool)):
             pool = self._cash_in(self._advance(pool))
@@ -115,7 +114,7 @@ class Race:
         """Take one gradient on every descent, and return those that have earned another."""
         search, pairs, row = self.search, self.pairs, pool.row
         logits, gradient = pool.measure(search)
-        margins = rival_margins(logits, search.labels[row]).float()
+        margins = search.goal[row].margins(logits).float()
         own = margins.gather(1, pool.rival[:, None])[:, 0]
         broke = search.level[row] < pairs.level[row]
         pairs.observe(row, pool.point, margins)
@@ -178,9 +177,7 @@ class Race:
         pairs.follow_search()
         lowest, rival = margins.min(1)
         candidates = (broke & (pairs.level[pool.row] > 0)).nonzero()[:, 0]
-        worst_first = candidates[lowest[candidates].argsort(descending=True, stable=True)]
-        best_by_row = dict(zip(pool.row[worst_first].tolist(), worst_first.tolist(), strict=True))
-        best = candidates.new_tensor(list(best_by_row.values()))
+        best = candidates[best_per_row(pool.row[candidates], lowest[candidates])]
         leaders = pool[best]
         leaders.resize(self.search, self.search.radii[pairs.level[leaders.row]])
         leaders.rival, leaders.attempt[:], leaders.age[:] = rival[best], 0, 2

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from brinell.attacks.descent import Descents
 from brinell.core.batch import to_eight_bit
-from brinell.core.margins import NO_ANSWER, margin
+from brinell.core.margins import NO_ANSWER
 from brinell.core.norms import per_image
 from brinell.core.search import Search
 from brinell.eps import ROUNDING, SMALLEST_EPS, within
@@ -38,7 +38,7 @@ def tighten(search: Search) -> None:
     pool.point, pool.radius, pool.age = search.adversarial[rows], search.distance[rows], pool.age + 2
     for overshoot in _OVERSHOOTS:
         logits, gradient = pool.measure(search)
-        aim = pool.crossing(search, margin(logits, search.labels[rows])) * overshoot
+        aim = pool.crossing(search, search.goal[rows].margin(logits)) * overshoot
         pool.step(search, gradient)
         pool.resize(search, aim.nan_to_num(0).minimum(search.distance[rows]).maximum(floor))
     search.query(rows, pool.point)

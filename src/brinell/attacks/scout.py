@@ -3,7 +3,6 @@
 import torch
 
 from brinell.attacks.descent import Descents
-from brinell.core.margins import margin, rival_margins
 from brinell.core.search import Search
 
 # Aim this far beyond the distance that a straight line predicts, since the first steps fall short.
@@ -13,13 +12,13 @@ _OVERSHOOT = 1.15
 def scout(search: Search) -> None:
     """Jump between radii until only the largest that an image survives is left, which is the race's job."""
     rows = (search.level > 1).nonzero()[:, 0]
-    nearest = rival_margins(search.clean_logits, search.labels)[rows].argmin(1)
+    nearest = search.goal.margins(search.clean_logits)[rows].argmin(1)
     pool = Descents.first_runs(search, rows, nearest)
     while len(pool):
         logits, gradient = pool.measure(search)
         opening = pool.age == 0
         by_slope = search.clean_margin[pool.row] / search.norm.dual_size(gradient)
-        distance = by_slope.where(opening, pool.crossing(search, margin(logits, search.labels[pool.row])))
+        distance = by_slope.where(opening, pool.crossing(search, search.goal[pool.row].margin(logits)))
         level = torch.searchsorted(search.radii, distance.nan_to_num(torch.inf) * _OVERSHOOT)
         # A miss must move up, and a failure has lowered the ceiling: either way the scout ends.
         ceiling, present = search.level[pool.row], torch.searchsorted(search.radii, pool.radius)

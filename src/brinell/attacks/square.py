@@ -6,7 +6,6 @@ import math
 import torch
 from torch import Tensor
 
-from brinell.core.margins import margin
 from brinell.core.norms import per_image
 from brinell.core.search import Search
 
@@ -34,7 +33,7 @@ class Square:
             images, level = search.images[self.rows], search.level[self.rows]
             signs = self._proposal() if self.queries else self._signs
             points = (images + signs * per_image(search.radii[level], images)).clamp_(0, 1)
-            margins = margin(search.query(self.rows, points), search.labels[self.rows])
+            margins = search.goal[self.rows].margin(search.query(self.rows, points))
             better = margins < self.lowest
             self._signs[better], self.lowest[better] = signs[better], margins[better]
             self.queries += 1

@@ -1,7 +1,7 @@
 """The only way to reach a network."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -9,6 +9,8 @@ from torch import Tensor
 from brinell.core.margins import predictions
 
 Forward = Callable[[Tensor], Tensor]
+Loss = Callable[[Tensor, Tensor], Tensor]
+"""From the logits of some of a call's images, and their places in that call, to one value for each."""
 
 # Some functions, such as a square root, have no finite slope at black or white.
 _NUDGE = 1e-3
@@ -36,7 +38,19 @@ class Model:
     """Whether the deployed model can only be sent whole 8-bit levels."""
     quick: Forward | None = None
     """A faithful copy whose forward pass is cheaper than the deployed one."""
+    plain: Forward | None = None
+    """The model's own gradients, as other tools would take them; None where it has none."""
+    blocker: str | None = None
+    """In words, the step that hid the gradient and that the stand-in goes around."""
+    detours: dict[str, Forward] = field(default_factory=dict)
+    """Untried stand-ins with the same logits and other gradients, by what they do in words."""
+    bare: Forward | None = None
+    """The network without the blocking step in front, whose failures may transfer."""
+    draws: int = 1
+    """More than 1 for a random model: logits and gradients are then means over this many draws."""
     passes: int = 0
+    undefined_gradients: int = 0
+    """Gradients that held NaN or inf, and were taken again just inside [0, 1]."""
 
     def logits(self, images: Tensor) -> Tensor:
         return self._forward(self.deployed, images)
@@ -58,17 +72,18 @@ class Model:
         with torch.no_grad():
             return torch.cat([forward(part).detach() for part in images.split(self.batch_size)])
 
-    def gradients(self, images: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the logits, and the gradient of their weighted sum (one weight per image and class)."""
-        logits, gradient = self._differentiate(images, weights)
-        undefined = ~gradient.flatten(1).sum(1).isfinite()
-        if undefined.any():
-            inside = images[undefined].clamp(_NUDGE, 1 - _NUDGE)
-            retried = self._differentiate(inside, weights[undefined])[1]
+    def gradients(self, images: Tensor, loss: Loss) -> tuple[Tensor, Tensor]:
+        """Return the logits, and the gradient of each image's loss."""
+        each = torch.arange(len(images), device=images.device)
+        logits, gradient = self._differentiate(images, loss, each)
+        undefined = each[~gradient.flatten(1).sum(1).isfinite()]
+        if len(undefined):
+            self.undefined_gradients += len(undefined)
+            retried = self._differentiate(images[undefined].clamp(_NUDGE, 1 - _NUDGE), loss, undefined)[1]
             gradient[undefined] = retried.nan_to_num(0, 0, 0)
         return logits if self.faithful else self.logits(images), gradient
 
-    def _differentiate(self, images: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    def _differentiate(self, images: Tensor, loss: Loss, index: Tensor) -> tuple[Tensor, Tensor]:
         assert self.stand_in is not None
         self.passes += 2 * len(images)
         all_logits, gradient = [], torch.empty_like(images)
@@ -77,6 +92,6 @@ class Model:
             with torch.enable_grad():
                 points = images[part].detach().requires_grad_()
                 logits = self.stand_in(points)
-                (gradient[part],) = torch.autograd.grad(logits, points, weights[part].to(logits))
+                (gradient[part],) = torch.autograd.grad(loss(logits, index[part]).sum(), points)
             all_logits.append(logits.detach())
         return torch.cat(all_logits), gradient

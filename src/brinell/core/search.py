@@ -6,38 +6,46 @@ import torch
 from torch import Tensor
 
 from brinell.core.batch import to_eight_bit
-from brinell.core.margins import margin, predictions
+from brinell.core.goal import Goal
+from brinell.core.margins import predictions
 from brinell.core.model import Model
-from brinell.core.norms import Norm
+from brinell.core.norms import Linf, Norm
 from brinell.eps import floor_to_level, within
 
 
 class Search:
     """The state of an attack on some images, over a grid of radii."""
 
-    def __init__(
-        self, model: Model, images: Tensor, labels: Tensor, norm: Norm, grid: Sequence[float], seed: int
-    ) -> None:
+    def __init__(self, model: Model, images: Tensor, goal: Goal, norm: Norm, grid: Sequence[float], seed: int) -> None:
         if model.eight_bit:
-            images, grid = to_eight_bit(images), [floor_to_level(eps) for eps in grid]
-        self.model, self.images, self.labels, self.norm = model, images, labels, norm
+            images = to_eight_bit(images)
+            grid = [floor_to_level(eps) for eps in grid] if isinstance(norm, Linf) else grid
+        self.model, self.images, self.goal, self.norm = model, images, goal, norm
         self.generator = torch.Generator().manual_seed(seed)
         self.radii = torch.tensor(sorted({0.0, *grid}), dtype=torch.float64, device=images.device)
         """The grid with 0 in front. An image's level is an index into this."""
         self.clean_logits = model.logits(images)
-        self.clean_margin = margin(self.clean_logits, labels)
+        self.clean_margin = goal.margin(self.clean_logits)
         self.prediction = predictions(self.clean_logits)
         self.adversarial = images.clone()
-        self.distance = torch.where(self.prediction == labels, torch.inf, 0.0).double()
+        right = (self.prediction == goal.labels) & ~goal.reached(self.clean_logits)
+        self.distance = torch.where(right, torch.inf, 0.0).double()
+        self.attacked = right & goal.wanted.any(1)
+        """The images that a success rate divides by."""
+        self.rejected = 0
+        """Points from a user's attack that lay outside the ball or [0, 1]."""
 
     @property
     def level(self) -> Tensor:
         """The largest radius that each image still survives; 0 where nothing is left to search."""
-        return torch.logical_not(within(self.distance[:, None], self.radii[1:])).sum(1)
+        return torch.logical_not(within(self.distance[:, None], self.radii[1:])).sum(1) * self.attacked
 
     def standing(self) -> Tensor:
         """The rows that still survive some radius."""
         return self.level.nonzero()[:, 0]
+
+    def survives(self, rows: Tensor, eps: Tensor) -> Tensor:
+        return torch.logical_not(within(self.distance[rows], eps))
 
     def shuffled(self, rows: Tensor) -> Tensor:
         return rows[torch.randperm(len(rows), generator=self.generator)]
@@ -46,28 +54,38 @@ class Search:
         return self.norm.size(points - self.images[rows]).double()
 
     def fails(self, rows: Tensor, logits: Tensor) -> Tensor:
-        """Whether each answer is wrong by enough that another batch size would agree."""
-        labels = self.labels[rows]
-        return (predictions(logits) != labels) & (margin(logits, labels) <= -self.model.noise)
+        """Whether each answer is a failure by enough that another batch size would agree."""
+        goal = self.goal[rows]
+        return goal.reached(logits) & (goal.margin(logits) <= -self.model.noise)
 
     def query(self, rows: Tensor, points: Tensor) -> Tensor:
         """Score points on the deployed model, keep those that are closer failures, return the logits."""
-        points = to_eight_bit(points) if self.model.eight_bit else points
+        if self.model.eight_bit:
+            points = self.norm.on_levels(points, self.images[rows], self.size(rows, points))
         logits = self.model.logits(points)
-        distance = self.size(rows, points)
-        flat = points.flatten(1)
-        valid = (flat.amin(1) >= 0) & (flat.amax(1) <= 1) & within(distance, self.radii[-1])
-        answers = predictions(logits)
-        for index in (valid & self.fails(rows, logits)).nonzero()[:, 0].tolist():
-            row = rows[index]
-            if distance[index] < self.distance[row]:
-                self.distance[row] = distance[index]
-                self.adversarial[row] = points[index]
-                self.prediction[row] = answers[index]
+        failed = self.fails(rows, logits).nonzero()[:, 0]
+        if len(failed):
+            self._keep_closest(rows[failed], points[failed], predictions(logits[failed]))
         return logits
 
     def propose(self, rows: Tensor, points: Tensor, logits: Tensor) -> None:
         """Confirm on the deployed model those points that a stand-in's logits call failures."""
-        suspects = predictions(logits) != self.labels[rows]
-        if suspects.any():
+        suspects = self.goal[rows].reached(logits).nonzero()[:, 0]
+        if len(suspects):
             self.query(rows[suspects], points[suspects])
+
+    def _keep_closest(self, rows: Tensor, points: Tensor, answers: Tensor) -> None:
+        distance, flat = self.size(rows, points), points.flatten(1)
+        valid = (flat.amin(1) >= 0) & (flat.amax(1) <= 1) & within(distance, self.radii[-1])
+        closer = (valid & (distance < self.distance[rows])).nonzero()[:, 0]
+        closest = closer[best_per_row(rows[closer], distance[closer])]
+        rows = rows[closest]
+        self.distance[rows], self.prediction[rows] = distance[closest], answers[closest]
+        self.adversarial[rows] = points[closest]
+
+
+def best_per_row(rows: Tensor, values: Tensor) -> Tensor:
+    """Where a row occurs several times: the index of its first lowest value."""
+    order = values.argsort(stable=True)
+    order = order[rows[order].argsort(stable=True)]
+    return order[rows[order].diff(prepend=rows.new_full((1,), -1)) > 0]

@@ -3,8 +3,6 @@
 import time
 from collections.abc import Callable
 
-import torch
-
 from brinell.evaluation.header import sweeps
 from brinell.evaluation.setup import Setup
 
@@ -27,8 +25,7 @@ def estimate_seconds(setup: Setup, accuracy: float) -> float:
         return seconds
     if model.stand_in is None:
         return seconds + len(test) * accuracy * 1000 * forward
-    weights = torch.ones(len(images), model.class_count, device=model.device)
-    gradient = _seconds(lambda: model.gradients(images, weights)[1].cpu()) / len(images)
+    gradient = _seconds(lambda: model.gradients(images, lambda logits, _: logits[:, -1])[1].cpu()) / len(images)
     passes = _ATTACK_PASSES_MANY_CLASSES if model.class_count > 100 else _ATTACK_PASSES_FEW_CLASSES
     return seconds + len(test) * accuracy * passes * gradient / 2
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from brinell.attacks.engine import run_engine
 from brinell.attacks.refine import eight_bit_distances
 from brinell.core.batch import Batch, to_bytes
+from brinell.core.goal import Goal
 from brinell.core.margins import predictions
 from brinell.core.norms import NORMS
 from brinell.core.search import Search
@@ -38,7 +39,8 @@ def answer(setup: Setup, batch: Batch, images: ImageSet, dataset: str, digests: 
 
 def attack(setup: Setup, batch: Batch, seed: int, piece: Piece, on_progress: OnShare) -> None:
     config = setup.config
-    search = Search(setup.prepared.model, batch.images, batch.labels, NORMS[config.norm], config.eps, seed)
+    goal = Goal.untargeted(batch.labels, setup.prepared.model.class_count)
+    search = Search(setup.prepared.model, batch.images, goal, NORMS[config.norm], config.eps, seed)
     piece.details = dataclasses.asdict(
         run_engine(search, lambda share: on_progress(share * _SEARCH_SHARE), distances=True)
     )

@@ -1,7 +1,6 @@
 """Run a Network on a few images to learn what it is, and build the Model that the tests use."""
 
 import hashlib
-from contextlib import suppress
 from dataclasses import dataclass
 
 import torch
@@ -9,11 +8,11 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
 from brinell.config import Config, OutputKind
-from brinell.core.model import Forward, Model
+from brinell.core.model import Model
 from brinell.errors import InputError, first_line
-from brinell.models.fast_copy import Recorder
 from brinell.models.network import Network
 from brinell.models.scorer import Scorer
+from brinell.models.stand_in import choose_stand_in, gap
 
 PROBE_IMAGES = 4
 
@@ -21,8 +20,6 @@ PROBE_IMAGES = 4
 _ROUNDING = 1e-5
 _FAITHFUL = 1e-3
 _UNSTABLE = 0.05
-# A quantised or half-precision graph and its float copy still agree this well.
-_LEAST_CORRELATION = 0.9
 
 
 @dataclass(frozen=True)
@@ -58,8 +55,8 @@ def prepare(network: Network, modules: list[nn.Module], images: Tensor, config: 
         ) from error
 
     scale = float(logits.topk(2).values.abs().amax(1).nanmedian().nan_to_num(0, 0, 0))
-    jitter = _gap(alone, logits[:2])
-    unstable = _gap(again, logits) > _FAITHFUL * scale or jitter > _UNSTABLE * scale
+    jitter = gap(alone, logits[:2])
+    unstable = gap(again, logits) > _FAITHFUL * scale or jitter > _UNSTABLE * scale
     model = Model(
         deployed,
         None,
@@ -70,7 +67,7 @@ def prepare(network: Network, modules: list[nn.Module], images: Tensor, config: 
         noise=max(0 if network.quantised else _ROUNDING * scale, 0 if unstable else 4 * jitter),
         eight_bit=network.eight_bit,
     )
-    stand_in = _choose_stand_in(model, scorer, probe, logits, _FAITHFUL * scale)
+    stand_in = choose_stand_in(model, scorer, probe, logits, _FAITHFUL * scale)
     model.passes += scorer.passes
     return Prepared(model, scorer.kind, scorer.sigmoid_per_class, stand_in, unstable, logits)
 
@@ -99,50 +96,3 @@ def _batch_size(images: Tensor) -> int:
     """On a CPU, a batch is fastest while its activations stay in the cache."""
     pixels = images.shape[2] * images.shape[3]
     return min(max(2_000_000 // pixels, 1), 512) if images.is_cuda else min(max(250_000 // pixels, 1), 64)
-
-
-def _gap(logits: Tensor, reference: Tensor) -> float:
-    return float((logits - reference).nan_to_num(0, 0, 0).abs().max())
-
-
-def _choose_stand_in(model: Model, scorer: Scorer, probe: Tensor, logits: Tensor, tolerance: float) -> str:
-    """Give the model the first candidate that has gradients and agrees with it, and describe that."""
-    network = scorer.network
-    converted, rounds = network.copies is not None, network.quantised or network.eight_bit
-    reason = network.no_copy_reason
-    for base in [network.forward] if network.copies is None else network.copies:
-        try:
-            with Recorder() as recorder:
-                found = _try_gradient(model, scorer.logits_of(base), probe)
-        except Exception as error:
-            reason = f"the model cannot be differentiated ({first_line(error)})"
-            continue
-        differs = converted and _gap(found, logits) > tolerance
-        if differs and _correlation(found, logits) < _LEAST_CORRELATION:
-            reason = "the graph's torch copy gives other answers than onnxruntime"
-            continue
-        model.stand_in, model.faithful = scorer.logits_of(base), not (differs or rounds)
-        text = "a torch copy of the graph" if converted else "the model itself"
-        # Code that calls view() rejects the fast layout, and keeps the plain pass.
-        with suppress(Exception):
-            fast = recorder.faster(base)
-            if fast and _gap(_try_gradient(model, scorer.logits_of(fast), probe), found) <= tolerance:
-                model.stand_in = scorer.logits_of(fast)
-                model.quick = None if converted else model.stand_in
-                text += ", rearranged for speed"
-        return f"{text}, without its rounding" if rounds else text
-    return reason
-
-
-def _try_gradient(model: Model, stand_in: Forward, probe: Tensor) -> Tensor:
-    with torch.enable_grad():
-        points = probe.clone().requires_grad_()
-        logits = stand_in(points)
-        torch.autograd.grad(logits[:, -1].sum(), points)
-    model.passes += len(probe)
-    return logits.detach()
-
-
-def _correlation(logits: Tensor, reference: Tensor) -> float:
-    centred = torch.stack([(values - values.mean(1, keepdim=True)).flatten() for values in (logits, reference)])
-    return float(torch.corrcoef(centred.nan_to_num(0, 0, 0))[0, 1].nan_to_num(0))
