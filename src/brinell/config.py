@@ -2,7 +2,7 @@
 
 import difflib
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
@@ -14,16 +14,19 @@ from pydantic import (
     FiniteFloat,
     PositiveInt,
     ValidationError,
+    ValidationInfo,
 )
 
-from brinell.eps import parse_grid
+from brinell.eps import SCALES, NormName, parse_grid
 from brinell.errors import InputError, first_line
 
 Test = Literal["adversarial", "natural", "ood"]
+Criterion = Literal["untargeted", "targeted", "confidence", "evasion"]
+Effort = Literal["quick", "standard", "thorough"]
 OutputKind = Literal["logits", "probabilities", "log-probabilities"]
 
-DEFAULT_EPS = (0.25 / 255, 0.5 / 255, 1 / 255, 2 / 255, 4 / 255, 8 / 255, 0.05, 0.1)
-_PATH_KEYS = ("weights", "classes", "ood")
+DEFAULT_CONFIDENCE = 0.9
+_PATH_KEYS = ("weights", "classes", "ood", "preprocess")
 
 
 def _listed(value: Any) -> Any:
@@ -54,23 +57,60 @@ def _text(value: Any) -> Any:
     return str(value) if value is not None else None
 
 
+def _word(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _radii(value: Any, info: ValidationInfo) -> tuple[float, ...]:
+    norm = info.data.get("norm", "linf")
+    return SCALES[norm].grid if value is None else parse_grid(value, norm)
+
+
+def _several(value: Any) -> tuple[Any, ...]:
+    """Accept "a,b", one thing or a list, and keep the letter case."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, str):
+        return tuple(part.strip() for part in value.split(",") if part.strip())
+    return tuple(value) if isinstance(value, list | tuple | set) else (value,)
+
+
+def _attacks(value: Any) -> tuple[Any, ...]:
+    return tuple(part for given in _several(value) for part in _several(given))
+
+
 Listed = BeforeValidator(_listed)
+Word = BeforeValidator(_word)
+Classes = Annotated[tuple[int | str, ...], BeforeValidator(_several)]
 Side = Annotated[int, Field(gt=0, le=4096)]
 
 
 class Config(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
 
-    eps: Annotated[tuple[float, ...], BeforeValidator(parse_grid)] = DEFAULT_EPS
-    """Attack radii in pixel units, such as 1/255,2/255,0.03 (default: eight, from 0.25/255 to 0.1)."""
-    norm: Literal["linf"] = "linf"
-    """How the size of an attack is measured."""
+    norm: Annotated[NormName, Word] = "linf"
+    """How the size of an attack is measured: linf, l2 or l1 (default: linf)."""
+    eps: Annotated[tuple[float, ...], BeforeValidator(_radii), Field(default=None, validate_default=True)]
+    """Attack radii for pixels in [0, 1], such as 1/255,2/255,0.03 (default: eight that suit the norm)."""
+    attacks: Annotated[tuple[Any, ...], BeforeValidator(_attacks), Field(min_length=1)] = ("auto",)
+    """auto, fgsm, bim, pgd, cw, apgd-ce, apgd-dlr, apgd-t, fab, fmn, square, autoattack or file.py:function;
+    several with commas, and settings as in pgd:steps=50 (default: auto)."""
+    effort: Annotated[Effort, Word] = "standard"
+    """quick screens; standard adapts and audits; thorough adds AutoAttack on the survivors (default: standard)."""
+    criterion: Annotated[Criterion | None, Word] = None
+    """What counts as success: untargeted, targeted, confidence or evasion (default: any wrong answer)."""
+    target: int | str | None = None
+    """Targeted: the class, by name or number, that the attacker wants."""
+    benign: Classes = ()
+    """Evasion: the classes that are let through."""
+    malicious: Classes = ()
+    """Evasion: the classes that try to get through (default: all others)."""
     only: Annotated[tuple[Test, ...], Listed] = get_args(Test)
     """Which of adversarial,natural,ood to run after the clean baseline (default: all)."""
     ood: Annotated[dict[Annotated[str, Field(min_length=1)], Any], BeforeValidator(_named_sets)] = {}
     """Images of none of the model's classes. Repeat it for several sets."""
-    confidence: Annotated[float, Field(gt=0, lt=1)] = 0.9
-    """The probability from which an answer counts as confident (default: 0.9)."""
+    confidence: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """The probability from which an answer counts as confident (default: 0.9).
+    If set, accuracy under attack is also given for answers that stay this confident."""
     limit: PositiveInt | None = None
     """Use only this many images of each set."""
     seed: Annotated[int, Field(ge=0)] = 0
@@ -86,6 +126,8 @@ class Config(BaseModel):
     """Subtracted from [0, 1] pixels before the model, such as 0.485,0.456,0.406."""
     std: Annotated[tuple[Annotated[FiniteFloat, Field(gt=0)], ...] | None, Listed] = None
     """Pixels are then divided by this, such as 0.229,0.224,0.225."""
+    preprocess: Callable[..., Any] | str | None = None
+    """file.py:function, run on [0, 1] images in front of the model. Gradients pass straight through it."""
     output: Annotated[str | None, BeforeValidator(_text)] = None
     """The name or position of the class scores, for a model with several outputs."""
     output_kind: OutputKind | None = None
@@ -100,6 +142,19 @@ class Config(BaseModel):
     note: str = ""
     """A remark to show at the top of the report."""
 
+    @property
+    def threshold(self) -> float:
+        return self.confidence or DEFAULT_CONFIDENCE
+
+    @property
+    def success(self) -> Criterion:
+        """The criterion as given, or as the classes that were named imply."""
+        if self.criterion:
+            return self.criterion
+        if self.benign or self.malicious:
+            return "evasion"
+        return "untargeted" if self.target is None else "targeted"
+
 
 def make_config(options: Mapping[str, Any], file: str | Path | None = None) -> Config:
     """Combine a TOML file with options, which win. None means "not given"."""
@@ -111,7 +166,17 @@ def make_config(options: Mapping[str, Any], file: str | Path | None = None) -> C
         raise InputError(_explain(error, values)) from None
     if config.only == ("ood",) and not config.ood:
         raise InputError("--only ood needs unknown inputs: add --ood DATA.")
+    _check_criterion(config)
     return config
+
+
+def _check_criterion(config: Config) -> None:
+    given = {"target": config.target is not None, "benign": bool(config.benign), "malicious": bool(config.malicious)}
+    takes = {"targeted": ["target"], "evasion": ["benign", "malicious"]}.get(config.success, [])
+    if takes and not given[takes[0]]:
+        raise InputError(f"The {config.success} criterion needs a class: add --{takes[0]} CLASS.")
+    if stray := [name for name in given if given[name] and name not in takes]:
+        raise InputError(f"--{stray[0]} has no meaning for the {config.success} criterion: leave one of them out.")
 
 
 def _read_toml(file: Path) -> dict[str, Any]:
@@ -129,6 +194,8 @@ def _beside(file: Path, key: str, value: Any) -> Any:
         return [_beside(file, key, item) for item in value]
     if isinstance(value, dict):
         return {name: _beside(file, key, item) for name, item in value.items()}
+    if key == "preprocess" and isinstance(value, str):
+        return str(file.parent / value)
     return file.parent / value if isinstance(value, str) else value
 
 

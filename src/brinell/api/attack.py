@@ -19,7 +19,7 @@ from brinell.models.isolation import isolated, seed_model
 from brinell.models.load import load_network
 from brinell.models.prepare import PROBE_IMAGES, prepare
 
-_MODEL_OPTIONS = ("weights", "mean", "std", "output", "output_kind", "device", "batch_size")
+_MODEL_OPTIONS = ("weights", "mean", "std", "preprocess", "output", "output_kind", "device", "batch_size")
 
 
 @dataclass(frozen=True)

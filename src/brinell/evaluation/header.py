@@ -39,7 +39,7 @@ def make_header(setup: Setup, digests: Mapping[str, Sequence[bytes]], pieces: in
         started=datetime.now(UTC).isoformat(timespec="seconds"),
         note=config.note,
         seed=config.seed,
-        confidence=config.confidence,
+        confidence=config.threshold,
         model=setup.record,
         probe=tuple(setup.prepared.probe_logits.nan_to_num(0, 0, 0).topk(2).values.flatten().tolist()),
         classes=setup.labelling.classes,
