@@ -1,9 +1,10 @@
-"""Models that the user builds in a Python file, and weights files."""
+"""What the user defines in a Python file, and weights files."""
 
 import importlib.util
 import itertools
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -19,26 +20,49 @@ _CHECKPOINT_KEYS = ("state_dict", "model_state_dict", "model", "net")
 _WRAPPER_PREFIXES = ("module.", "_orig_mod.", "model.")
 
 
+def import_name(file: Path, name: str) -> Any:
+    """Run the user's file, and return what it defines under that name."""
+    with _users_code(file, name, "correct the file"):
+        return _find(file, name)
+
+
 def call_factory(file: Path, name: str) -> Any:
     """Import the file, and call the named function or class."""
-    if not file.is_file():
-        raise InputError(f"The model file {file} does not exist: check the path.")
-    path = sys.path[:]
-    try:
-        # A factory's random initial weights are part of the model, so they must not vary.
-        with torch.random.fork_rng([]):
-            torch.default_generator.manual_seed(0)
-            factory = getattr(_import(file.resolve()), name)
-            model = factory if isinstance(factory, nn.Module) else factory()
-    except Exception as error:
-        missing = isinstance(error, ImportError)
-        fix = "install what it imports" if missing else "name a function that takes no arguments and returns the model"
-        raise InputError(f"{file}:{name} failed ({type(error).__name__}: {first_line(error)}): {fix}.") from error
-    finally:
-        sys.path[:] = path
+    with _users_code(file, name, "name a function that takes no arguments and returns the model"):
+        factory = _find(file, name)
+        model = factory if isinstance(factory, nn.Module) else factory()
     if not callable(model):
         raise InputError(f"{file}:{name} returned a {type(model).__name__}: make it return the model.")
     return model
+
+
+@contextmanager
+def _users_code(file: Path, name: str, fix: str) -> Iterator[None]:
+    """Explain any failure, and leave the import path and the random state as they were."""
+    path = sys.path[:]
+    try:
+        # Random initial weights are part of the model, so they must not vary.
+        with torch.random.fork_rng([]):
+            torch.default_generator.manual_seed(0)
+            yield
+    except InputError:
+        raise
+    except Exception as error:
+        fix = "install what it imports" if isinstance(error, ImportError) else fix
+        raise InputError(f"{file}:{name} failed ({type(error).__name__}: {first_line(error)}): {fix}.") from error
+    finally:
+        sys.path[:] = path
+
+
+def _find(file: Path, name: str) -> Any:
+    if not file.is_file():
+        raise InputError(f"The file {file} does not exist: check the path.")
+    if file.suffix != ".py":
+        raise InputError(f"{file} is not a Python file: give file.py:name.")
+    module = _import(file.resolve())
+    if not hasattr(module, name):
+        raise InputError(f"{file} defines nothing called {name!r}: check the name after the colon.")
+    return getattr(module, name)
 
 
 def _import(file: Path) -> ModuleType:
