@@ -1,0 +1,56 @@
+"""AutoAttack (Croce and Hein 2020): four attacks in a row, each on the survivors of those before."""
+
+from torch import Tensor
+
+from brinell.attacks.named.apgd import ApgdCe, ApgdDlr, ApgdTargeted
+from brinell.attacks.named.fab import Fab
+from brinell.attacks.named.method import Count, Method, counted, name_of
+from brinell.attacks.named.random_search import SquareAttack
+from brinell.core.norms import L1, Norm
+from brinell.core.search import Search
+from brinell.progress import OnShare
+
+_L1_RESTARTS = _L1_TARGETS = 5
+
+
+class AutoAttack(Method):
+    family = "autoattack"
+    steps: Count = 100
+    targets: Count | None = None
+    queries: Count = 5000
+
+    def describe(self, norm: Norm | str) -> str:
+        restarts, targets = self._restarts_and_targets(norm)
+        return (
+            f"AutoAttack: APGD on cross-entropy from {counted(restarts, 'random start')}, then targeted APGD and "
+            f"targeted FAB for up to {counted(targets, 'target')}, all of {counted(self.steps, 'step')} that set "
+            f"their own size, then Square with up to {self.queries:,} queries (on a random model: APGD on "
+            "cross-entropy and on DLR, with gradients averaged over draws)."
+        )
+
+    def run(self, search: Search, on_progress: OnShare = lambda _: None) -> None:
+        """Member by member, so that FAB runs once for the whole grid."""
+        self.check(search.norm, search.goal, search.model)
+        members = self._members(search)
+        for done, member in enumerate(members):
+            member.run(search, lambda share, done=done: on_progress((done + share) / len(members)))  # type: ignore[misc]
+
+    def _attack(self, search: Search, rows: Tensor, eps: Tensor) -> None:
+        for member in self._members(search):
+            member.attack(search, rows, eps)
+
+    def _members(self, search: Search) -> list[Method]:
+        if search.model.draws > 1:
+            return [ApgdCe(steps=self.steps), ApgdDlr(steps=self.steps)]
+        restarts, targets = self._restarts_and_targets(search.norm)
+        return [
+            ApgdCe(steps=self.steps, restarts=restarts),
+            ApgdTargeted(steps=self.steps, targets=targets),
+            Fab(steps=self.steps, targets=targets),
+            SquareAttack(queries=self.queries),
+        ]
+
+    def _restarts_and_targets(self, norm: Norm | str) -> tuple[int, int]:
+        if name_of(norm) == L1.name:
+            return _L1_RESTARTS, self.targets or _L1_TARGETS
+        return ApgdCe().restarts, self.targets or ApgdTargeted().targets

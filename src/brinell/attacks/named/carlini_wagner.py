@@ -1,0 +1,118 @@
+"""C&W (Carlini and Wagner 2017): Adam on the squared distance plus c times the margin, with a search for c."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from brinell.attacks.named.attempt import Attempt, pick
+from brinell.attacks.named.losses import margin
+from brinell.attacks.named.method import Count, MinimumNorm, Positive, counted, name_of
+from brinell.attacks.named.pgd import Pgd
+from brinell.core.goal import Goal
+from brinell.core.model import Model
+from brinell.core.norms import L2, Norm, per_image
+from brinell.core.search import Search
+from brinell.errors import InputError
+
+_L2_STEPS = 1000
+_MEAN_DECAY, _SQUARE_DECAY, _ADAM_FLOOR = 0.9, 0.999, 1e-8
+_OFF_THE_EDGE = 1 - 1e-6
+_STALL_CHECKS, _LEAST_FALL = 10, 0.9999
+_GROWTH = 10
+
+
+class _Minimisation(Attempt):
+    """One run of Adam at fixed weights, in the variable whose tanh is the image."""
+
+    def run(self, weight: Tensor, steps: int, rate: float) -> Tensor:
+        """Return, for every image of the search, whether a failure was met at any distance."""
+        self.weight, self.variable = weight, ((2 * self.images - 1) * _OFF_THE_EDGE).atanh()
+        self.mean, self.square = torch.zeros_like(self.images), torch.zeros_like(self.images)
+        self.checked_cost = torch.full_like(weight, torch.inf)
+        succeeded = torch.zeros_like(self.search.attacked)
+        for step in range(steps):
+            self.points = self.variable.tanh().add_(1).div_(2)
+            self.measure()
+            succeeded[self.rows] |= self.fails()
+            self.submit_closer()
+            if len(self) and step % math.ceil(steps / _STALL_CHECKS) == 0:
+                self._drop_stalled()
+            if not len(self):
+                break
+            self._adam(step + 1, rate)
+        return succeeded
+
+    def _shortfall(self) -> Tensor:
+        return (2 * self.search.model.noise - self.loss).clamp_min(0)
+
+    def _drop_stalled(self) -> None:
+        before, self.checked_cost = self.checked_cost, self.size().square() + self.weight * self._shortfall()
+        self.keep(self.checked_cost <= _LEAST_FALL * before)
+
+    def _adam(self, step: int, rate: float) -> None:
+        pull = per_image(self.weight * (self._shortfall() > 0), self.points)
+        slope = (2 * (self.points - self.images) - pull * self.gradient) * (2 * self.points * (1 - self.points))
+        self.mean.lerp_(slope, 1 - _MEAN_DECAY)
+        self.square.lerp_(slope.square_(), 1 - _SQUARE_DECAY)
+        spread = (self.square / (1 - _SQUARE_DECAY**step)).sqrt_().add_(_ADAM_FLOOR)
+        self.variable.addcdiv_(self.mean, spread, value=-rate / (1 - _MEAN_DECAY**step))
+
+
+class _WeightSearch(Attempt):
+    """Multiply each image's weight by 10 until a run succeeds, then bisect."""
+
+    def run(self, method: "CarliniWagner") -> None:
+        self.measure()
+        # In units of the clean gradient, so that the scale of the logits does not matter.
+        self.weight = method.c / self.norm.size(self.gradient.double()).where(self.gradient.flatten(1).any(1), 1)
+        self.low, self.high = torch.zeros_like(self.weight), torch.full_like(self.weight, torch.inf)
+        for _ in range(method.searches):
+            minimisation = _Minimisation(self.search, self.rows, self.eps, margin)
+            succeeded = minimisation.run(self.weight, method.steps or _L2_STEPS, method.rate)[self.rows]
+            self.low, self.high = pick(succeeded, self.low, self.weight), pick(succeeded, self.weight, self.high)
+            self.weight = pick(self.high.isfinite(), (self.low + self.high) / 2, self.weight * _GROWTH)
+            self.drop_broken()
+            if not len(self):
+                return
+
+
+class CarliniWagner(MinimumNorm):
+    """In L-inf and L1 this is what papers quote as C&W there: PGD on its loss."""
+
+    family = "cw"
+    steps: Count | None = None
+    searches: Count = 9
+    rate: Positive = 0.01
+    c: Positive = 0.001
+
+    @property
+    def single_step(self) -> bool:
+        return self.steps == 1
+
+    def describe(self, norm: Norm | str) -> str:
+        if name_of(norm) != L2.name:
+            return f"C&W's loss under {self._as_pgd().describe(norm)}"
+        return (
+            f"C&W on the squared distance plus c times the margin loss: up to {counted(self.steps or _L2_STEPS, 'step')} "
+            f"of Adam at rate {self.rate:g} from the clean image, for {counted(self.searches, 'value')} of c "
+            f"from {self.c:g}."
+        )
+
+    def check(self, norm: Norm | str, goal: Goal, model: Model) -> None:
+        super().check(norm, goal, model)
+        unused = [key for key in self.model_dump(exclude_defaults=True) if key != "steps"]
+        if unused and name_of(norm) != L2.name:
+            raise InputError(f"cw uses {unused[0]} only in L2, and is PGD on its loss otherwise: leave it out.")
+
+    def _as_pgd(self) -> Pgd:
+        return Pgd(loss="margin", steps=self.steps or Pgd().steps)
+
+    def _radii(self, search: Search) -> Tensor:
+        return super()._radii(search) if isinstance(search.norm, L2) else self._as_pgd()._radii(search)
+
+    def _attack(self, search: Search, rows: Tensor, eps: Tensor) -> None:
+        if isinstance(search.norm, L2):
+            _WeightSearch(search, rows, eps, margin).run(self)
+        else:
+            self._as_pgd().attack(search, rows, eps)

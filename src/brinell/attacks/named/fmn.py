@@ -1,0 +1,67 @@
+"""FMN (Pintor et al. 2021): ascend the margin in a ball that shrinks after a success and grows after a miss."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from brinell.attacks.named.attempt import Attempt, pick
+from brinell.attacks.named.losses import margin
+from brinell.attacks.named.method import Count, MinimumNorm, Positive, Share, counted, name_of
+from brinell.core.norms import L2, Norm
+from brinell.core.search import Search
+
+_FIRST_STEP = {"linf": 10.0, "l2": 1.0, "l1": 1.0}
+_LAST_STEP_SHARE, _LAST_GAMMA = 0.01, 0.001
+
+
+class _Squeeze(Attempt):
+    def run(self, steps: int, first_step: float, first_gamma: float) -> None:
+        self.radius = torch.zeros_like(self.eps)
+        self.closest = torch.full_like(self.eps, torch.inf)
+        for step in range(steps):
+            self.measure()
+            self.submit_closer()
+            if not len(self):
+                return
+            left = (1 + math.cos(math.pi * step / steps)) / 2
+            self._resize_ball(_LAST_GAMMA + (first_gamma - _LAST_GAMMA) * left)
+            length = first_step * (_LAST_STEP_SHARE + (1 - _LAST_STEP_SHARE) * left)
+            ahead = self.points.add(L2().unit(self.gradient), alpha=length)
+            self.points = self.norm.project(ahead, self.images, self.radius)
+        self.submit_unmeasured()
+
+    def _resize_ball(self, gamma: float) -> None:
+        size, fails = self.size().double(), self.fails()
+        self.closest = pick(fails, size.minimum(self.closest), self.closest)
+        # Aiming exactly at the boundary would approach it for ever.
+        gap = (2 * self.search.model.noise - self.loss) / self.norm.dual_size(self.gradient.double())
+        estimate = (size + gap.nan_to_num(0)) * (1 + _LAST_GAMMA)
+        larger = pick(self.closest.isfinite(), self.radius * (1 + gamma), estimate)
+        smaller = (self.radius * (1 - gamma)).minimum(self.closest)
+        self.radius = pick(fails, smaller, larger).clamp(0, self.norm.diameter(self.images))
+
+
+class Fmn(MinimumNorm):
+    family = "fmn"
+    steps: Count = 200
+    step: Positive | None = None
+    """The L2 length of the first step, in pixel units."""
+    gamma: Share = 0.05
+    """The share by which the ball first shrinks or grows."""
+
+    @property
+    def single_step(self) -> bool:
+        return self.steps == 1
+
+    def describe(self, norm: Norm | str) -> str:
+        return (
+            f"FMN on the margin loss: {counted(self.steps, 'step')} from the clean image, of L2 length "
+            f"{self._first_step(norm):g} falling by cosine, with gamma from {self.gamma:g} and no restarts."
+        )
+
+    def _first_step(self, norm: Norm | str) -> float:
+        return self.step or _FIRST_STEP[name_of(norm)]
+
+    def _attack(self, search: Search, rows: Tensor, eps: Tensor) -> None:
+        _Squeeze(search, rows, eps, margin).run(self.steps, self._first_step(search.norm), self.gamma)

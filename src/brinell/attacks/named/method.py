@@ -1,0 +1,118 @@
+"""What every named attack is: frozen settings, and a way to attack some images at given radii."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from fractions import Fraction
+from typing import Annotated, Any, ClassVar
+
+import torch
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from torch import Tensor
+
+from brinell.core.goal import Goal
+from brinell.core.model import Model
+from brinell.core.norms import Norm
+from brinell.core.search import Search
+from brinell.errors import InputError
+from brinell.progress import OnShare
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError
+    try:
+        return float(Fraction(value)) if isinstance(value, str) else value
+    except ArithmeticError:
+        raise ValueError from None
+
+
+Count = Annotated[int, BeforeValidator(_number), Field(ge=1, description="a whole number from 1 up")]
+Positive = Annotated[float, BeforeValidator(_number), Field(gt=0, allow_inf_nan=False, description="a number above 0")]
+Share = Annotated[float, BeforeValidator(_number), Field(gt=0, le=1, description="a number above 0 and at most 1")]
+
+
+class Method(BaseModel, ABC):
+    """The fields of a subclass are the attack's settings."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+    family: ClassVar[str]
+
+    @property
+    def name(self) -> str:
+        """As it is typed, with the settings that differ from the defaults."""
+        return spelled(self.family, self.model_dump(exclude_defaults=True))
+
+    @property
+    def single_step(self) -> bool:
+        return False
+
+    @property
+    def needs_gradients(self) -> bool:
+        return True
+
+    @abstractmethod
+    def describe(self, norm: Norm | str) -> str:
+        """One sentence for the report."""
+
+    def check(self, norm: Norm | str, goal: Goal, model: Model) -> None:
+        """Refuse what this cannot attack."""
+        if self.needs_gradients and model.stand_in is None:
+            raise InputError(f"{self.name} needs gradients, and this model gives none: use square or auto.")
+
+    def attack(self, search: Search, rows: Tensor, eps: Tensor) -> None:
+        """Attack each of `rows` within its own radius, unless it is already broken there."""
+        self.check(search.norm, search.goal, search.model)
+        worthwhile = search.survives(rows, eps) & search.attacked[rows] & (eps > 0)
+        if worthwhile.any():
+            self._attack(search, rows[worthwhile], eps[worthwhile])
+
+    def run(self, search: Search, on_progress: OnShare = lambda _: None) -> None:
+        """Search the whole grid, going up the radii on what still survives."""
+        self.check(search.norm, search.goal, search.model)
+        radii = self._radii(search)
+        for done, radius in enumerate(radii, 1):
+            rows = search.standing()
+            self.attack(search, rows, radius.expand(len(rows)))
+            on_progress(done / len(radii))
+
+    def _radii(self, search: Search) -> Tensor:
+        return search.radii[1:]
+
+    @abstractmethod
+    def _attack(self, search: Search, rows: Tensor, eps: Tensor) -> None: ...
+
+
+class MinimumNorm(Method):
+    """Seeks each image's closest failure, so one run serves the grid. An image leaves once that is within eps."""
+
+    def _radii(self, search: Search) -> Tensor:
+        return search.radii[1:2]
+
+
+def survivors(search: Search, rows: Tensor, eps: Tensor, rounds: int) -> Iterator[tuple[Tensor, Tensor]]:
+    """For each round, the rows that are not yet broken, and their radii."""
+    for _ in range(rounds):
+        standing = search.survives(rows, eps)
+        if standing.any():
+            yield rows[standing], eps[standing]
+
+
+def each_target(search: Search, rows: Tensor, eps: Tensor, most: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """As `survivors`, with each row's next wanted class: the one with the highest clean score comes first."""
+    margins, targets = search.goal[rows].margins(search.clean_logits[rows]).sort(stable=True)
+    for rank in range(min(most, targets.shape[1])):
+        left = search.survives(rows, eps) & (margins[:, rank] < torch.inf)
+        if left.any():
+            yield rows[left], eps[left], targets[left, rank]
+
+
+def name_of(norm: Norm | str) -> str:
+    return norm if isinstance(norm, str) else norm.name
+
+
+def spelled(family: str, settings: dict[str, Any]) -> str:
+    return ":".join([family, *(f"{key}={value}" for key, value in settings.items())])
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

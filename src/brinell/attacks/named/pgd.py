@@ -1,0 +1,90 @@
+"""FGSM (Goodfellow et al. 2015), BIM (Kurakin et al. 2017) and PGD (Madry et al. 2018): presets of one loop."""
+
+import torch
+from torch import Tensor
+
+from brinell.attacks.named.attempt import Attempt
+from brinell.attacks.named.geometry import ascend, noise
+from brinell.attacks.named.losses import IN_WORDS, LOSSES, LossName
+from brinell.attacks.named.method import Count, Method, Positive, counted, survivors
+from brinell.core.norms import Norm, per_image
+from brinell.core.search import Search
+
+_LONGEST_CYCLE = 64
+
+
+class _Walk(Attempt):
+    def start_at_random(self) -> None:
+        change = noise(self.norm, self.images, self.search.generator)
+        self.points = self.project(self.images + change * per_image(self.eps, change))
+
+    def run(self, steps: int, step: float) -> None:
+        self._visited = self.eps.new_empty(len(self), 0)
+        for _ in range(steps):
+            self.measure()
+            self.submit()
+            if len(self) and self.search.model.draws == 1:
+                self._drop_cycles()
+            if not len(self):
+                return
+            self.points = self.project(ascend(self.norm, self.points, self.gradient, self.eps * step))
+        self.submit_unmeasured()
+
+    def _drop_cycles(self) -> None:
+        """With a fixed step, a walk that returns to a point can only repeat itself (Doldo et al. 2025)."""
+        flat = self.points.flatten(1).double()
+        # No sum of whole multiples of these sines is 0, so that different points get different marks.
+        mark = (flat * torch.arange(1, flat.shape[1] + 1, dtype=flat.dtype, device=flat.device).sin()).sum(1, True)
+        fresh = (self._visited != mark).all(1)
+        self._visited = torch.cat([self._visited[:, 1 - _LONGEST_CYCLE :], mark], 1)
+        self.keep(fresh)
+
+
+class Fgsm(Method):
+    family = "fgsm"
+    loss: LossName = "ce"
+
+    @property
+    def single_step(self) -> bool:
+        return True
+
+    def describe(self, norm: Norm | str) -> str:
+        return f"FGSM on {IN_WORDS[self.loss]}: 1 step of eps from the clean image, with no restarts."
+
+    def _attack(self, search: Search, rows: Tensor, eps: Tensor) -> None:
+        _Walk(search, rows, eps, LOSSES[self.loss]).run(steps=1, step=1)
+
+
+class Bim(Method):
+    family = "bim"
+    steps: Count = 20
+    step: Positive = 0.25
+    """As a share of eps."""
+    loss: LossName = "ce"
+
+    @property
+    def single_step(self) -> bool:
+        return self.steps == 1
+
+    def describe(self, norm: Norm | str) -> str:
+        return f"BIM on {self._walk_in_words()} from the clean image, with no restarts."
+
+    def _walk_in_words(self) -> str:
+        return f"{IN_WORDS[self.loss]}: {counted(self.steps, 'step')} of {self.step:g} eps"
+
+    def _attack(self, search: Search, rows: Tensor, eps: Tensor) -> None:
+        _Walk(search, rows, eps, LOSSES[self.loss]).run(self.steps, self.step)
+
+
+class Pgd(Bim):
+    family = "pgd"
+    restarts: Count = 5
+
+    def describe(self, norm: Norm | str) -> str:
+        return f"PGD on {self._walk_in_words()}, from {counted(self.restarts, 'random start')}."
+
+    def _attack(self, search: Search, rows: Tensor, eps: Tensor) -> None:
+        for left in survivors(search, rows, eps, self.restarts):
+            walk = _Walk(search, *left, LOSSES[self.loss])
+            walk.start_at_random()
+            walk.run(self.steps, self.step)

@@ -1,0 +1,147 @@
+"""A user's function as an attack. Nothing that it returns is taken on trust."""
+
+import functools
+import hashlib
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from brinell.attacks.named.method import Method, spelled
+from brinell.core.model import Model
+from brinell.core.norms import Norm
+from brinell.core.search import Search
+from brinell.eps import within
+from brinell.errors import InputError, first_line
+
+REQUIRED = ("model", "images", "labels", "eps")
+OFFERED = ("norm", "target", "wanted", "seed")
+_ROUNDING = 1e-4
+
+
+class _CountedModel(nn.Module):
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self._model = model
+        # Attack libraries find a model's device by its first parameter.
+        self.anchor = nn.Parameter(torch.zeros((), device=model.device), requires_grad=False)
+        self.eval()
+
+    def forward(self, images: Tensor) -> Tensor:
+        model = self._model
+        differentiated = torch.is_grad_enabled() and images.requires_grad
+        forward = (model.stand_in if differentiated else model.quick) or model.deployed
+        self._count(images)
+        logits = torch.cat([forward(part) for part in images.split(model.batch_size)])
+        if logits.requires_grad:
+            logits.register_hook(self._count)
+        return logits
+
+    def _count(self, batch: Tensor) -> None:
+        self._model.passes += len(batch)
+
+
+class Plugin(Method):
+    function: Callable[..., Any]
+    title: str
+    settings: tuple[tuple[str, Any], ...] = ()
+
+    @property
+    def name(self) -> str:
+        return spelled(self.title, dict(self.settings))
+
+    @property
+    def needs_gradients(self) -> bool:
+        """Unknown, so the function is allowed to try."""
+        return False
+
+    def describe(self, norm: Norm | str) -> str:
+        digest = hashlib.sha256(_code(self.function).encode()).hexdigest()[:8]
+        return f"The plug-in {self.name} (code {digest}), which sets its own loss, steps and restarts."
+
+    def _attack(self, search: Search, rows: Tensor, eps: Tensor) -> None:
+        for radius in eps.unique():
+            group = rows[eps == radius]
+            _judge(search, group, self._points(search, group, float(radius)), radius.expand(len(group)))
+
+    def _points(self, search: Search, rows: Tensor, eps: float) -> Tensor:
+        images, declared = search.images[rows], parameters(self.function)
+        extras = {key: value for key, value in _extras(search, rows).items() if key in declared} | dict(self.settings)
+        try:
+            with torch.enable_grad():
+                points = self.function(
+                    _CountedModel(search.model), images.clone(), search.goal.labels[rows], eps, **extras
+                )
+        except Exception as error:
+            fix = "correct it" if search.model.stand_in else "correct it, and note that this model gives no gradients"
+            raise InputError(
+                f"The plug-in {self.name} failed ({type(error).__name__}: {first_line(error)}): {fix}."
+            ) from error
+        if not (isinstance(points, Tensor) and points.is_floating_point() and points.shape == images.shape):
+            found = (
+                f"{points.dtype} of shape {tuple(points.shape)}"
+                if isinstance(points, Tensor)
+                else type(points).__name__
+            )
+            raise InputError(
+                f"The plug-in {self.name} returned {found}: return a float tensor of shape {tuple(images.shape)}."
+            )
+        return points.detach().to(images)
+
+
+def parameters(function: Callable[..., Any]) -> list[str]:
+    """The names that a function takes by keyword, after the four that every plug-in takes."""
+    signature = inspect.signature(function)
+    taken = signature.bind_partial(*REQUIRED).arguments
+    return [
+        name
+        for name, parameter in signature.parameters.items()
+        if name not in taken and parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
+    ]
+
+
+def _extras(search: Search, rows: Tensor) -> dict[str, Any]:
+    goal = search.goal[rows]
+    return {
+        "norm": search.norm.name,
+        "target": goal.margins(search.clean_logits[rows]).argmin(1) if goal.aimed else None,
+        "wanted": goal.wanted,
+        "seed": int(torch.randint(2**31, (), generator=search.generator)),
+    }
+
+
+def _judge(search: Search, rows: Tensor, points: Tensor, eps: Tensor) -> None:
+    """Mend what rounding explains, reject the rest of what is out of bounds, and score what is left."""
+    size, beyond_box = search.size(rows, points), (points - points.clamp(0, 1)).flatten(1).abs().amax(1)
+    allowed = within(size, eps * (1 + _ROUNDING)) & (beyond_box <= _ROUNDING)
+    search.rejected += int((~allowed).sum())
+    mended = allowed & ~(within(size, eps) & (beyond_box == 0))
+    if mended.any():
+        points = points.index_put(
+            (mended,), search.norm.project(points[mended], search.images[rows[mended]], eps[mended])
+        )
+    moved = allowed & (size > 0)
+    if moved.any():
+        search.query(rows[moved], points[moved])
+
+
+def _code(function: Any) -> str:
+    """Its source or bytecode, with the plain values that are bound to it."""
+    if isinstance(function, functools.partial):
+        return _code(function.func) + _plain([*function.args, *function.keywords, *function.keywords.values()])
+    if inspect.ismethod(function):
+        return _code(function.__func__) + _plain(getattr(function.__self__, "__dict__", {}).values())
+    if not inspect.isfunction(function):
+        return _code(function.__call__) if inspect.ismethod(function.__call__) else type(function).__qualname__
+    try:
+        text = inspect.getsource(function)
+    except OSError:
+        text = function.__code__.co_code.hex() + _plain([*function.__code__.co_consts, *function.__code__.co_names])
+    bound = inspect.getclosurevars(function)
+    return text + _plain([*(function.__defaults__ or ()), *bound.nonlocals.values(), *bound.globals.values()])
+
+
+def _plain(values: Any) -> str:
+    return repr([value for value in values if isinstance(value, int | float | str)])
