@@ -7,6 +7,7 @@ from torch import nn
 
 import brinell
 from tests.linear import Linear
+from tests.test_blocked_gradients import Step, agreement, assert_bridged, prepared
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -153,3 +154,42 @@ def test_arrays_of_another_shape_are_refused(linear, export):
 def test_group_norm_has_gradients(export, linear):
     model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.GroupNorm(2, 4), nn.Flatten(), nn.Linear(144, 3))
     assert brinell.check(export(model, linear.images), linear.data, allow_chance=True).model.has_gradients
+
+
+ONNX_BLOCKERS = {
+    "Round": lambda x: (x * 255).round() / 255,
+    "Floor": lambda x: (x * 255 + 0.5).floor() / 255,
+    "Ceil": lambda x: (x * 255 - 0.5).ceil() / 255,
+    "Cast": lambda x: (x * 255 + 0.5).to(torch.uint8).float() / 255,
+    "QuantizeLinear": lambda x: torch.fake_quantize_per_tensor_affine(x, 1 / 255, 0, 0, 255),
+}
+ONNX_THRESHOLDS = {
+    "Sign": lambda x: (x - 0.5).sign() / 4 + 0.5,
+    "Greater": lambda x: (x > 0.5).float(),
+    "Where": lambda x: torch.where(x > 0.5, 0.7, 0.3),
+}
+
+
+@pytest.mark.parametrize("operator", ONNX_BLOCKERS)
+def test_a_rounding_in_the_graph_costs_no_strength(linear, export, operator):
+    file = export(nn.Sequential(Step(ONNX_BLOCKERS[operator]), linear), linear.images)
+    assert_bridged(file, linear, linear.images, "cast" if operator == "Cast" else "rounding")
+    assert_exact(file, linear, 2 / 255)
+
+
+@pytest.mark.parametrize("operator", ONNX_THRESHOLDS)
+def test_a_threshold_in_the_graph_is_crossed(linear, export, operator):
+    file = export(nn.Sequential(Step(ONNX_THRESHOLDS[operator]), linear), linear.images)
+    assert_bridged(file, linear, linear.images, "threshold", least=0.85)
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+def test_a_rounding_in_a_graph_with_a_fixed_batch_size(linear, export, batch):
+    pinned = Wrapped(linear, lambda model, x: model(ONNX_BLOCKERS["Round"](x).reshape(batch, 192)))
+    assert_bridged(export(pinned, linear.images[:batch], fixed=True), linear, linear.images, "round")
+
+
+def test_a_preprocessing_function_runs_in_front_of_a_graph(linear, export):
+    model = prepared(export(linear, linear.images), linear.images, preprocess=lambda x: x.numpy() ** 2).model
+    assert torch.allclose(model.logits(linear.images), linear(linear.images**2), atol=1e-4)
+    assert agreement(model.stand_in, linear, linear.images) > 0.9999

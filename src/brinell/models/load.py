@@ -13,6 +13,7 @@ from brinell.errors import InputError, first_line
 from brinell.models.factory import call_factory, load_weights
 from brinell.models.hubs import HUBS
 from brinell.models.network import Network
+from brinell.models.preprocess import load_preprocess
 
 _FORMS = "net.onnx, timm:NAME, hf:NAME, torchvision:NAME, or file.py:factory with --weights FILE"
 
@@ -30,6 +31,8 @@ def load_network(model: Any, config: Config, home: torch.device | None = None) -
     if (config.mean or config.std) and network.eight_bit:
         raise InputError(f"{network.name} takes raw 8-bit pixels: leave out --mean and --std.")
     network.mean, network.std = config.mean or network.mean, config.std or network.std
+    if config.preprocess is not None:
+        network.preprocess = load_preprocess(config.preprocess, network.device)
     return network
 
 

@@ -8,6 +8,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from brinell.models.preprocess import Preprocess
+
 RawForward = Callable[[Tensor], Any]
 
 
@@ -27,6 +29,8 @@ class Network:
     fit: Callable[[Image.Image], Image.Image] | None = None
     """The model's own way of bringing a photo to its size."""
     fit_text: str = ""
+    preprocess: Preprocess | None = None
+    """Runs on [0, 1] images, before `mean` and `std`."""
     mean: tuple[float, ...] | None = None
     std: tuple[float, ...] | None = None
     classes: tuple[str, ...] | None = None

@@ -3,6 +3,7 @@
 The weights keep their quantised values. Activations keep their clipping, but are not rounded.
 """
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,12 +15,22 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 _QUANTISING = {"QuantizeLinear", "DynamicQuantizeLinear"}
+_CONVERTING = {"QuantizeLinear", "DequantizeLinear"}
+_INTEGER_OPERATOR = re.compile("^QLinear|^QGemm|Integer")
 # Attributes of the fused operators that their float forms lack.
 _FUSED_ONLY = {"channels_last", "opset"}
 
 
 def is_quantised(graph: onnx.ModelProto) -> bool:
-    return any(node.op_type in _QUANTISING for node in graph.graph.node)
+    """Whether the weights are integers too. In a float network, a quantising step is just a rounding."""
+    nodes = graph.graph.node
+    constants = {tensor.name for tensor in graph.graph.initializer}
+    constants |= {node.output[0] for node in nodes if node.op_type == "Constant"}
+    integer_weights = any(
+        node.input[0] in constants if node.op_type in _CONVERTING else _INTEGER_OPERATOR.search(node.op_type)
+        for node in nodes
+    )
+    return integer_weights and any(node.op_type in _QUANTISING for node in nodes)
 
 
 def with_float_weights(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -1,7 +1,7 @@
 """The steps around a network's own forward: cast, normalise, pick the scores, count."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor, nn
@@ -25,14 +25,26 @@ class Scorer:
     """What the model returns, once `detect_kind` has run."""
     sigmoid_per_class: bool = False
     passes: int = 0
+    _constants: dict[tuple[int, torch.dtype, torch.device], tuple[Tensor, Tensor]] = field(default_factory=dict)
+
+    @property
+    def scripted(self) -> bool:
+        return any(isinstance(part, torch.jit.ScriptModule) for module in self.modules for part in module.modules())
 
     def scores(self, forward: RawForward, images: Tensor) -> Tensor:
-        output = forward(self._model_input(images))
         self.passes += len(images)
+        # TorchScript's optimiser hides calls from the modes that watch them, and can fail under one.
+        with torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
+            output = forward(self._model_input(images))
         return pick_scores(output, len(images), self.choice).to(images.device)
 
     def logits_of(self, forward: RawForward) -> Forward:
         """Wrap the model, or a copy of it, as a function from [0, 1] images to logits."""
+        logits, preprocess = self.network_logits_of(forward), self.network.preprocess
+        return preprocess.before(logits) if preprocess else logits
+
+    def network_logits_of(self, forward: RawForward) -> Forward:
+        """The same without the user's preprocessing function."""
 
         def logits(images: Tensor) -> Tensor:
             if self.kind != "probabilities" or self.network.stripped:
@@ -81,11 +93,15 @@ class Scorer:
 
     def _model_input(self, images: Tensor) -> Tensor:
         """Always a new tensor, because a model may change its input in place."""
-        mean, std = (images.new_tensor(values).view(-1, 1, 1) for values in self._normalisation(images.shape[1]))
+        key = images.shape[1], images.dtype, images.device
+        if key not in self._constants:
+            self._constants[key] = self._normalisation(*key)
+        mean, std = self._constants[key]
         return ((images - mean) / std).to(self.dtype)
 
-    def _normalisation(self, channels: int) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    def _normalisation(self, channels: int, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, Tensor]:
         mean, std = self.network.mean or (0.0,), self.network.std or (1.0,)
         if {len(mean), len(std)} - {1, channels}:
             raise InputError(f"The images have {channels} channel(s): give --mean and --std one value for each.")
-        return mean, std
+        shift, scale = (torch.tensor(values, dtype=dtype, device=device).view(-1, 1, 1) for values in (mean, std))
+        return shift, scale

@@ -1,60 +1,197 @@
 """Choose where a model's gradients come from."""
 
 from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from brinell.core.model import Forward, Model
 from brinell.errors import first_line
+from brinell.models.blockers import describe
+from brinell.models.bridge import Bridge
+from brinell.models.crossing import Crossing, find_crossing
 from brinell.models.fast_copy import Recorder
+from brinell.models.lookout import Lookout, cosine
+from brinell.models.network import RawForward
+from brinell.models.preprocess import Preprocess
 from brinell.models.scorer import Scorer
+from brinell.models.trial import Trial, differentiate, gap
+
+__all__ = ["choose_stand_in", "gap"]
 
 # A quantised or half-precision graph and its float copy still agree this well.
 _LEAST_CORRELATION = 0.9
+_FASTER = ", rearranged for speed"
 
 
-def gap(logits: Tensor, reference: Tensor) -> float:
-    return float((logits - reference).nan_to_num(0, 0, 0).abs().max())
+@dataclass
+class _OwnPass:
+    """One forward and backward pass through code as it is, as far as it got."""
+
+    lookout: Lookout
+    recorder: Recorder
+    logits: Tensor | None = None
+    gradient: Tensor | None = None
+    fault: str = ""
+
+    @property
+    def alive(self) -> bool:
+        return self.gradient is not None and bool(self.gradient.any())
 
 
 def choose_stand_in(model: Model, scorer: Scorer, probe: Tensor, logits: Tensor, tolerance: float) -> str:
     """Give the model the first candidate that has gradients and agrees with it, and describe that."""
-    network = scorer.network
-    converted, rounds = network.copies is not None, network.quantised or network.eight_bit
-    reason = network.no_copy_reason
-    for base in [network.forward] if network.copies is None else network.copies:
+    preprocess = scorer.network.preprocess
+    if preprocess is None:
+        return _Choice(model, scorer, probe, tolerance).make(logits)
+    with torch.no_grad():
+        probe = preprocess(probe)
+        logits = scorer.network_logits_of(scorer.network.forward)(probe)
+    text = _Choice(model, scorer, probe, tolerance).make(logits)
+    if model.stand_in is None:
+        return text
+    _put_in_front(preprocess, model, model.stand_in)
+    return f"{text}, straight through {preprocess.name}"
+
+
+def _put_in_front(preprocess: Preprocess, model: Model, stand_in: Forward) -> None:
+    named = f"a preprocessing function ({preprocess.name})"
+    model.blocker = f"{named} and {model.blocker}" if model.blocker else named
+    model.bare, model.plain = model.bare or stand_in, None
+    model.stand_in = preprocess.before(stand_in)
+    model.quick = model.quick and preprocess.before(model.quick)
+    model.detours = {name: preprocess.before(detour) for name, detour in model.detours.items()}
+
+
+@dataclass
+class _Choice:
+    """The choice for the network alone, without a preprocessing function."""
+
+    model: Model
+    scorer: Scorer
+    probe: Tensor
+    tolerance: float
+
+    @property
+    def _converted(self) -> bool:
+        return self.scorer.network.copies is not None
+
+    def make(self, logits: Tensor) -> str:
+        network = self.scorer.network
+        text, rounds = network.no_copy_reason, network.quantised or network.eight_bit
+        for base in [network.forward] if network.copies is None else network.copies:
+            own = self._own_pass(base)
+            differs = self._converted and own.logits is not None and gap(own.logits, logits) > self.tolerance
+            if differs and own.logits is not None and _correlation(own.logits, logits) < _LEAST_CORRELATION:
+                found, reason = None, "the graph's torch copy gives other answers than onnxruntime"
+            else:
+                found, reason = self._adopt(base, own), f"the model cannot be differentiated ({own.fault})"
+            if found is None:
+                text = reason if self.model.stand_in is None else text
+                continue
+            self.model.faithful = not (differs or rounds)
+            text = ("a torch copy of the graph" if self._converted else "the model itself") + found
+            text += ", without its rounding" if rounds else ""
+            if own.alive or self.model.blocker:
+                break
+        return text
+
+    @torch.enable_grad()
+    def _own_pass(self, base: RawForward) -> _OwnPass:
+        points = self.probe.clone().requires_grad_()
+        own, forward = _OwnPass(Lookout(points), Recorder()), self.scorer.network_logits_of(base)
         try:
-            with Recorder() as recorder:
-                found = _try_gradient(model, scorer.logits_of(base), probe)
+            with own.lookout, own.recorder:
+                logits = forward(points)
+            own.logits = logits.detach()
+            own.lookout.inspect(logits)
+            own.gradient = differentiate(self.model, logits, points, _last_class)
         except Exception as error:
-            reason = f"the model cannot be differentiated ({first_line(error)})"
-            continue
-        differs = converted and gap(found, logits) > tolerance
-        if differs and _correlation(found, logits) < _LEAST_CORRELATION:
-            reason = "the graph's torch copy gives other answers than onnxruntime"
-            continue
-        model.stand_in, model.faithful = scorer.logits_of(base), not (differs or rounds)
-        model.plain = model.stand_in
-        text = "a torch copy of the graph" if converted else "the model itself"
+            own.fault = first_line(error)
+        return own
+
+    def _adopt(self, base: RawForward, own: _OwnPass) -> str | None:
+        """Take gradients from this code if it can give any, and return what to add to its description."""
+        if self._converted and own.logits is None:
+            return None
+        forward = self.scorer.network_logits_of(base)
+        first = Bridge(forward, scripted=self.scorer.scripted)
+        trial, crossing = None, Crossing()
+        if own.lookout.seen or not own.alive:
+            trial = Trial(self.model, self.scorer.network_logits_of(self.scorer.network.forward), self.probe)
+            crossing = find_crossing(trial, first, self.tolerance)
+        if crossing.best is None and own.gradient is None:
+            return None
+        self.model.plain = None if own.gradient is None else forward
+        self.model.detours = {_name(bridge): bridge for bridge in crossing.others}
+        if trial and crossing.best:
+            self.model.blocker = describe(crossing.best.seen | first.seen | own.lookout.seen)
+            return f", straight through {self.model.blocker}" + self._use_bridge(base, crossing, trial)
+        if not trial and not own.lookout.straight_front:
+            past_front = replace(first, past_front=True)
+            self.model.detours[_name(past_front)] = self._fitted_when_called(past_front)
+        return self._use_own(base, own)
+
+    def _use_own(self, base: RawForward, own: _OwnPass) -> str:
+        assert own.logits is not None
+        self.model.stand_in = self.model.plain
         # Code that calls view() rejects the fast layout, and keeps the plain pass.
+        with suppress(Exception), torch.enable_grad():
+            if raw := own.recorder.faster(base):
+                fast, points = self.scorer.network_logits_of(raw), self.probe.clone().requires_grad_()
+                differentiate(self.model, logits := fast(points), points, _last_class)
+                if gap(logits.detach(), own.logits) <= self.tolerance:
+                    self.model.stand_in, self.model.quick = fast, None if self._converted else fast
+                    return _FASTER
+        return ""
+
+    def _use_bridge(self, base: RawForward, crossing: Crossing, trial: Trial) -> str:
+        assert crossing.best is not None
+        bridge, text = crossing.best, ""
         with suppress(Exception):
-            fast = recorder.faster(base)
-            if fast and gap(_try_gradient(model, scorer.logits_of(fast), probe), found) <= tolerance:
-                model.stand_in = scorer.logits_of(fast)
-                model.quick = None if converted else model.stand_in
-                text += ", rearranged for speed"
-        return f"{text}, without its rounding" if rounds else text
-    return reason
+            if fast := self._faster_bridge(base, bridge, trial):
+                bridge, text = fast, _FASTER
+        self.model.stand_in = bridge
+        if crossing.in_front:
+            # Further in, the fast copy's own rounding errors could tip the model's rounding.
+            self.model.quick = bridge.forward if text and not self._converted else None
+            self.model.bare = self._fitted_when_called(replace(bridge, past_front=True, leave_out=True))
+        return text
+
+    def _faster_bridge(self, base: RawForward, bridge: Bridge, trial: Trial) -> Bridge | None:
+        # The first recording may have ended at the blocker.
+        with Recorder() as recorder:
+            trial.logits(bridge.forward)
+        raw = recorder.faster(base)
+        if raw is None:
+            return None
+        fast = replace(bridge, forward=self.scorer.network_logits_of(raw))
+        (logits, gradient), (reference, wanted) = trial.gradient(fast), trial.gradient(bridge)
+        agrees = gap(logits, reference) <= self.tolerance and cosine(gradient, wanted) > _LEAST_CORRELATION
+        return fast if agrees else None
+
+    def _fitted_when_called(self, bridge: Bridge) -> Forward:
+        """Its lines come from the probe, so that they do not depend on which batch comes first."""
+        unfitted = [self.probe]
+
+        def forward(images: Tensor) -> Tensor:
+            if unfitted:
+                self.model.passes += len(self.probe)
+                bridge(unfitted.pop().clone().requires_grad_())
+            return bridge(images)
+
+        return forward
 
 
-def _try_gradient(model: Model, stand_in: Forward, probe: Tensor) -> Tensor:
-    with torch.enable_grad():
-        points = probe.clone().requires_grad_()
-        logits = stand_in(points)
-        torch.autograd.grad(logits[:, -1].sum(), points)
-    model.passes += len(probe)
-    return logits.detach()
+def _name(bridge: Bridge) -> str:
+    if bridge.past_front:
+        return "a straight line past everything before the first layer"
+    return "a straight line through each blocking step" + (" and each threshold" if bridge.thresholds else "")
+
+
+def _last_class(logits: Tensor) -> Tensor:
+    return logits[:, -1]
 
 
 def _correlation(logits: Tensor, reference: Tensor) -> float:
