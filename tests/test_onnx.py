@@ -117,6 +117,7 @@ def test_int8_gets_gradients_and_onnxruntime_has_the_last_word(convnet, export, 
     answers = torch.tensor([session.run(None, {"x": x[None].numpy()})[0].argmax() for x in result.adversarial])
     assert (answers == labels).tolist() == result.robust().tolist()
     assert result.robust().sum() <= brinell.attack(model, images, labels, 0.02).robust().sum() + 2
+    assert prepared(file, images).model.blocker is None
     assert "without its rounding" in brinell.check(file, (images, labels)).model.gradients
 
 

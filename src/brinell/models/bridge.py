@@ -29,7 +29,7 @@ from brinell.models.blockers import (
     straight_through,
 )
 from brinell.models.calls import Call
-from brinell.models.lines import Line, fit_line, is_picture, regression
+from brinell.models.lines import Line, fit_line, regression
 
 _ABOUT_THE_GRAPH = {"requires_grad", "set_requires_grad"}
 
@@ -52,6 +52,9 @@ class Bridge:
     lines: dict[Hashable, tuple[str, Line] | None] = field(default_factory=dict, init=False, repr=False)
 
     def __call__(self, images: Tensor) -> Tensor:
+        if not images.requires_grad:
+            # The trail is a graph, so leaving the front out needs one even where the caller does not.
+            return self(images.detach().requires_grad_()).detach() if self.leave_out else self.forward(images)
         twins = _Twins(self, images)
         mode = _InTorchScript(twins) if self.scripted else _InPython(twins)
         with torch.no_grad(), mode:
@@ -168,8 +171,11 @@ class _Twins:
     def _pick_up_trail(self, call: Call) -> None:
         """Rejoin a batch that enters a layer, or that comes back from outside and meets one with a twin."""
         if (batch := call.layer_input) is not None:
-            if self._bridge.past_front and (not self._has(batch) or is_picture(batch)):
-                self._rejoin(batch, call.name, {"images": self._anchors["images"]})
+            images = self._anchors["images"]
+            # A blur or a colour transform looks like a layer, but what comes out is still a picture.
+            still_in_front = not self._has(batch) or (batch.ndim == 4 and batch.shape[1] == images.shape[1])
+            if self._bridge.past_front and still_in_front:
+                self._rejoin(batch, call.name, {"images": images})
             elif not any(map(self._has, call.tensors)):
                 self._rejoin(batch, call.name, self._anchors)
             self._depth += 1

@@ -45,6 +45,7 @@ def find_crossing(trial: Trial, first: Bridge, tolerance: float) -> Crossing:
         candidates = [*_working(trial, replace(first, scripted=True), reference, tolerance)]
     if not candidates:
         return Crossing()
+    in_front = any(one.bridge.past_front and one.bridge.seen.keys() <= {Kind.THRESHOLD} for one in candidates)
     plain = torch.zeros_like(candidates[0].gradient)
     with suppress(Exception):
         plain = trial.gradient(own)[1]
@@ -54,7 +55,7 @@ def find_crossing(trial: Trial, first: Bridge, tolerance: float) -> Crossing:
     kept = plain if best is None else best.gradient
     return Crossing(
         best.bridge if best else None,
-        any(one.bridge.past_front and one.bridge.seen.keys() <= {Kind.THRESHOLD} for one, _ in winners),
+        in_front,
         [one.bridge for one in candidates if cosine(one.gradient, kept) < _SAME_DIRECTION],
     )
 

@@ -33,10 +33,6 @@ class Line:
         return (values.permute(0, 2, 3, 1) if self.channels_last else values).reshape(like.shape).to(like)
 
 
-def is_picture(batch: Tensor) -> bool:
-    return batch.ndim == 4 and (batch.shape[1] in _CHANNEL_COUNTS or batch.shape[3] in _CHANNEL_COUNTS)
-
-
 @torch.no_grad()
 def fit_line(source: Tensor, target: Tensor) -> Line | None:
     """The line that explains the target best; None if none explains it at all."""
@@ -86,7 +82,7 @@ def _as_column(values: Tensor) -> Tensor:
 
 def _as_pictures(values: Tensor) -> Tensor | None:
     values = values[None] if values.ndim == 3 else values
-    if not is_picture(values):
+    if values.ndim != 4 or not {values.shape[1], values.shape[3]} & {*_CHANNEL_COUNTS}:
         return None
     return values if values.shape[1] in _CHANNEL_COUNTS else values.permute(0, 3, 1, 2)
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 from torch.overrides import TorchFunctionMode
 
-from brinell.models.blockers import Kind, Sightings, kind_of_call, kind_of_loss
+from brinell.models.blockers import EXITS, Kind, Sightings, kind_of_call, kind_of_loss
 from brinell.models.calls import Call, tensors_in
 from brinell.models.lines import fit_line
 
@@ -33,6 +33,8 @@ class Lookout(TorchFunctionMode):
         call = Call(func, args, kwargs)
         if self._first_input is None:
             self._first_input = call.layer_input
+        if self.seen and call.name in EXITS and call.tensors[0].numel() > self._batch:
+            self._note(Kind.OUTSIDE, call)
         # One number per image, such as a maximum, is not the way that the image takes.
         if not any(tensor.grad_fn is not None and tensor.numel() > self._batch for tensor in call.tensors):
             return call.run()
