@@ -115,12 +115,12 @@ def moves_for(search: Search) -> Moves:
 def _bump_pair(side: int, order: float, dtype: torch.dtype, device: torch.device) -> Tensor:
     """A peak above a trough at size 1, and its transpose."""
     bump = torch.cat([_peak(side // 2, side, order), -_peak(side - side // 2, side, order)])
-    return (torch.stack([bump, bump.T]) / bump.norm(order)).to(device, dtype)
+    return torch.stack([bump, bump.T]).div(bump.norm(order)).to(device, dtype)
 
 
 def _peak(height: int, width: int, order: float) -> Tensor:
     """Nested rectangles, of which the j-th from the centre adds 1/j^2 in L2 and 1/j^4 in L1."""
     down, across = ((torch.arange(length) - length // 2).abs() for length in (height, width))
-    layers = torch.arange(1, max(height, width) // 2 + 2) ** (-4 / order)
+    layers = torch.arange(1, max(height, width) // 2 + 2).pow(-4 / order)
     peak = layers.flip(0).cumsum(0).flip(0)[down[:, None].maximum(across)]
-    return peak / peak.norm(order)
+    return peak.div(peak.norm(order))

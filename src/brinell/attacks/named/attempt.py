@@ -50,6 +50,10 @@ class Attempt:
     def size(self) -> Tensor:
         return self.norm.size(self.points - self.images)
 
+    def shortfall(self) -> Tensor:
+        """With the margin loss: how far it must still rise for the judge to be sure of a failure."""
+        return 2 * self.search.model.noise - self.loss
+
     def fails(self) -> Tensor:
         return self.search.fails(self.rows, self.logits)
 

@@ -1,5 +1,7 @@
 """AutoAttack (Croce and Hein 2020): four attacks in a row, each on the survivors of those before."""
 
+from functools import partial
+
 from torch import Tensor
 
 from brinell.attacks.named.apgd import ApgdCe, ApgdDlr, ApgdTargeted
@@ -32,8 +34,12 @@ class AutoAttack(Method):
         """Member by member, so that FAB runs once for the whole grid."""
         self.check(search.norm, search.goal, search.model)
         members = self._members(search)
+
+        def report(done: int, share: float) -> None:
+            on_progress((done + share) / len(members))
+
         for done, member in enumerate(members):
-            member.run(search, lambda share, done=done: on_progress((done + share) / len(members)))  # type: ignore[misc]
+            member.run(search, partial(report, done))
 
     def _attack(self, search: Search, rows: Tensor, eps: Tensor) -> None:
         for member in self._members(search):

@@ -1,7 +1,5 @@
 """C&W (Carlini and Wagner 2017): Adam on the squared distance plus c times the margin, with a search for c."""
 
-import math
-
 import torch
 from torch import Tensor
 
@@ -19,6 +17,8 @@ _L2_STEPS = 1000
 _MEAN_DECAY, _SQUARE_DECAY, _ADAM_FLOOR = 0.9, 0.999, 1e-8
 _OFF_THE_EDGE = 1 - 1e-6
 _STALL_CHECKS, _LEAST_FALL = 10, 0.9999
+# Adam overshoots at first, and needs about this many steps to swing back.
+_LEAST_CHECK_GAP = 20
 _GROWTH = 10
 
 
@@ -36,22 +36,19 @@ class _Minimisation(Attempt):
             self.measure()
             succeeded[self.rows] |= self.fails()
             self.submit_closer()
-            if len(self) and step % math.ceil(steps / _STALL_CHECKS) == 0:
+            if len(self) and (step + 1) % max(steps // _STALL_CHECKS, _LEAST_CHECK_GAP) == 0:
                 self._drop_stalled()
             if not len(self):
                 break
             self._adam(step + 1, rate)
         return succeeded
 
-    def _shortfall(self) -> Tensor:
-        return (2 * self.search.model.noise - self.loss).clamp_min(0)
-
     def _drop_stalled(self) -> None:
-        before, self.checked_cost = self.checked_cost, self.size().square() + self.weight * self._shortfall()
+        before, self.checked_cost = self.checked_cost, self.size().square() + self.weight * self.shortfall().relu()
         self.keep(self.checked_cost <= _LEAST_FALL * before)
 
     def _adam(self, step: int, rate: float) -> None:
-        pull = per_image(self.weight * (self._shortfall() > 0), self.points)
+        pull = per_image(self.weight * (self.shortfall() > 0), self.points)
         slope = (2 * (self.points - self.images) - pull * self.gradient) * (2 * self.points * (1 - self.points))
         self.mean.lerp_(slope, 1 - _MEAN_DECAY)
         self.square.lerp_(slope.square_(), 1 - _SQUARE_DECAY)
@@ -65,11 +62,12 @@ class _WeightSearch(Attempt):
     def run(self, method: "CarliniWagner") -> None:
         self.measure()
         # In units of the clean gradient, so that the scale of the logits does not matter.
-        self.weight = method.c / self.norm.size(self.gradient.double()).where(self.gradient.flatten(1).any(1), 1)
+        slope = self.norm.size(self.gradient.double())
+        self.weight = method.c / slope.where(slope > 0, 1)
         self.low, self.high = torch.zeros_like(self.weight), torch.full_like(self.weight, torch.inf)
         for _ in range(method.searches):
             minimisation = _Minimisation(self.search, self.rows, self.eps, margin)
-            succeeded = minimisation.run(self.weight, method.steps or _L2_STEPS, method.rate)[self.rows]
+            succeeded = minimisation.run(self.weight, method.l2_steps, method.rate)[self.rows]
             self.low, self.high = pick(succeeded, self.low, self.weight), pick(succeeded, self.weight, self.high)
             self.weight = pick(self.high.isfinite(), (self.low + self.high) / 2, self.weight * _GROWTH)
             self.drop_broken()
@@ -85,6 +83,11 @@ class CarliniWagner(MinimumNorm):
     searches: Count = 9
     rate: Positive = 0.01
     c: Positive = 0.001
+    """The first weight of the margin, over the length of its gradient at the clean image."""
+
+    @property
+    def l2_steps(self) -> int:
+        return self.steps or _L2_STEPS
 
     @property
     def single_step(self) -> bool:
@@ -94,7 +97,7 @@ class CarliniWagner(MinimumNorm):
         if name_of(norm) != L2.name:
             return f"C&W's loss under {self._as_pgd().describe(norm)}"
         return (
-            f"C&W on the squared distance plus c times the margin loss: up to {counted(self.steps or _L2_STEPS, 'step')} "
+            f"C&W on the squared distance plus c times the margin loss: up to {counted(self.l2_steps, 'step')} "
             f"of Adam at rate {self.rate:g} from the clean image, for {counted(self.searches, 'value')} of c "
             f"from {self.c:g}."
         )

@@ -3,7 +3,6 @@
 import ast
 import inspect
 import re
-import sys
 from collections.abc import Callable
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
@@ -21,7 +20,7 @@ from brinell.attacks.named.pgd import Bim, Fgsm, Pgd
 from brinell.attacks.named.plugin import OFFERED, REQUIRED, Plugin, parameters
 from brinell.attacks.named.random_search import SquareAttack
 from brinell.errors import InputError, first_line
-from brinell.models.factory import _import
+from brinell.models.factory import import_name
 
 __all__ = ["BUILT_IN", "ENTRY_POINTS", "Method", "resolve"]
 
@@ -34,16 +33,14 @@ _ALIASES = {"apgd": "apgd-ce"}
 _IN_A_FILE = re.compile(r"(.+\.py):(\w+)(?::(.*))?")
 
 
-def resolve(spec: str | Callable[..., Any] | Method, /, **settings: Any) -> Method:
+def resolve(spec: str | Callable[..., Any], /, **settings: Any) -> Method:
     """`spec` is a name, `file.py:function`, either with `:setting=value` parts, or a function."""
-    if isinstance(spec, Method):
-        spec, settings = _unpacked(spec, settings)
     if callable(spec):
         return _plugin(spec, _title(spec), settings)
     if not isinstance(spec, str):
         raise InputError(f"An attack cannot be a {type(spec).__name__}: give a name, such as 'pgd', or a function.")
     if match := _IN_A_FILE.fullmatch(spec.strip()):
-        return _plugin(_from_file(Path(match[1]), match[2]), match[2], _literals(_typed(match[3])) | settings)
+        return _plugin(import_name(Path(match[1]), match[2]), match[2], _literals(_typed(match[3])) | settings)
     name, _, typed = spec.partition(":")
     key = _canonical(name)
     if method := BUILT_IN.get(_ALIASES.get(key, key)):
@@ -53,12 +50,6 @@ def resolve(spec: str | Callable[..., Any] | Method, /, **settings: Any) -> Meth
         return _plugin(_load(installed[key]), installed[key].name, _literals(_typed(typed)) | settings)
     names = ", ".join(["auto", *BUILT_IN, *sorted(installed.keys() - BUILT_IN.keys())])
     raise InputError(f"There is no attack {name!r}: use one of {names}, or file.py:function.")
-
-
-def _unpacked(method: Method, settings: dict[str, Any]) -> tuple[str | Callable[..., Any], dict[str, Any]]:
-    return (
-        (method.function, dict(method.settings) | settings) if isinstance(method, Plugin) else (method.name, settings)
-    )
 
 
 def _canonical(name: str) -> str:
@@ -76,15 +67,15 @@ def _typed(text: str | None) -> dict[str, Any]:
 
 
 def _built_in(method: type[Method], settings: dict[str, Any]) -> Method:
-    settings = {
-        key.lower(): _canonical(value) if key.lower() == "loss" and isinstance(value, str) else value
-        for key, value in settings.items()
-    }
+    settings = {key.lower(): _canonical(value) if isinstance(value, str) else value for key, value in settings.items()}
     _refuse_unknown(method.family, settings, list(method.model_fields))
     try:
         return method(**settings)
     except ValidationError as error:
-        key = str(error.errors()[0]["loc"][0])
+        problem = error.errors()[0]
+        if not problem["loc"]:
+            raise problem["ctx"]["error"] from None
+        key = str(problem["loc"][0])
         schema = method.model_json_schema()["properties"][key]
         allowed = schema.get("anyOf", [schema])[0]["description"]
         raise InputError(f"{method.family} cannot take {key}={settings[key]!r}: give {allowed}.") from None
@@ -128,25 +119,11 @@ def _literals(settings: dict[str, str]) -> dict[str, Any]:
     return {key: literal(text) for key, text in settings.items()}
 
 
-def _from_file(file: Path, name: str) -> Any:
-    if not file.is_file():
-        raise InputError(f"The attack file {file} does not exist: check the path.")
-    path = sys.path[:]
-    try:
-        return getattr(_import(file.resolve()), name)
-    except Exception as error:
-        raise _cannot_load(f"{file}:{name}", error) from error
-    finally:
-        sys.path[:] = path
-
-
 def _load(entry: EntryPoint) -> Any:
     try:
         return entry.load()
     except Exception as error:
-        raise _cannot_load(entry.name, error) from error
-
-
-def _cannot_load(name: str, error: Exception) -> InputError:
-    fix = "install what it imports" if isinstance(error, ImportError) else "check its name and its code"
-    return InputError(f"The plug-in {name} cannot be loaded ({type(error).__name__}: {first_line(error)}): {fix}.")
+        raise InputError(
+            f"The plug-in {entry.name} cannot be loaded ({type(error).__name__}: {first_line(error)}): "
+            "reinstall its package."
+        ) from error

@@ -6,6 +6,7 @@ from brinell.attacks.named.attempt import Attempt, pick
 from brinell.attacks.named.geometry import shortest_move
 from brinell.attacks.named.losses import margin
 from brinell.attacks.named.method import Count, MinimumNorm, counted, each_target
+from brinell.attacks.screening import glance
 from brinell.core.norms import Norm, per_image
 from brinell.core.search import Search
 
@@ -18,18 +19,14 @@ class _Approach(Attempt):
         for _ in range(steps):
             self.measure()
             self._step_onto_boundary()
-            self.look()
+            self.logits = glance(self.search.model, self.points)
             self.submit_closer()
             if not len(self):
                 return
             self.points = pick(self.fails(), self.images.lerp(self.points, _BACK_OFF), self.points)
 
-    def look(self) -> None:
-        model = self.search.model
-        self.logits = model._forward(model.quick or model.deployed, self.points)
-
     def _step_onto_boundary(self) -> None:
-        gain = 2 * self.search.model.noise - self.loss
+        gain = self.shortfall()
         gain_from_clean = gain + (self.gradient * (self.points - self.images)).flatten(1).sum(1)
         from_here = shortest_move(self.norm, self.points, self.gradient, gain)
         from_clean = shortest_move(self.norm, self.images, self.gradient, gain_from_clean)

@@ -34,8 +34,8 @@ class _Squeeze(Attempt):
     def _resize_ball(self, gamma: float) -> None:
         size, fails = self.size().double(), self.fails()
         self.closest = pick(fails, size.minimum(self.closest), self.closest)
+        gap = self.shortfall() / self.norm.dual_size(self.gradient.double())
         # Aiming exactly at the boundary would approach it for ever.
-        gap = (2 * self.search.model.noise - self.loss) / self.norm.dual_size(self.gradient.double())
         estimate = (size + gap.nan_to_num(0)) * (1 + _LAST_GAMMA)
         larger = pick(self.closest.isfinite(), self.radius * (1 + gamma), estimate)
         smaller = (self.radius * (1 - gamma)).minimum(self.closest)
@@ -57,11 +57,11 @@ class Fmn(MinimumNorm):
     def describe(self, norm: Norm | str) -> str:
         return (
             f"FMN on the margin loss: {counted(self.steps, 'step')} from the clean image, of L2 length "
-            f"{self._first_step(norm):g} falling by cosine, with gamma from {self.gamma:g} and no restarts."
+            f"{self.first_step(norm):g} falling by cosine, with gamma from {self.gamma:g} and no restarts."
         )
 
-    def _first_step(self, norm: Norm | str) -> float:
+    def first_step(self, norm: Norm | str) -> float:
         return self.step or _FIRST_STEP[name_of(norm)]
 
     def _attack(self, search: Search, rows: Tensor, eps: Tensor) -> None:
-        _Squeeze(search, rows, eps, margin).run(self.steps, self._first_step(search.norm), self.gamma)
+        _Squeeze(search, rows, eps, margin).run(self.steps, self.first_step(search.norm), self.gamma)

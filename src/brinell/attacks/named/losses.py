@@ -51,7 +51,8 @@ def plain_cross_entropy(aim: Aim, logits: Tensor) -> Tensor:
 
 def logit_ratio(aim: Aim, logits: Tensor) -> Tensor:
     """DLR (Croce and Hein 2020): the margin over the spread of the top logits. With too few classes, the margin."""
-    ranks = 3 if aim.target is None else 4
+    # Over the untargeted spread, the margin of a class in third place would be a constant.
+    ranks = 4 if aim.goal.aimed or aim.target is not None else 3
     if logits.shape[1] < ranks:
         return margin(aim, logits)
     top = logits.topk(ranks).values

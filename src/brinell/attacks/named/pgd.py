@@ -1,6 +1,9 @@
 """FGSM (Goodfellow et al. 2015), BIM (Kurakin et al. 2017) and PGD (Madry et al. 2018): presets of one loop."""
 
+from typing import Self
+
 import torch
+from pydantic import model_validator
 from torch import Tensor
 
 from brinell.attacks.named.attempt import Attempt
@@ -9,6 +12,8 @@ from brinell.attacks.named.losses import IN_WORDS, LOSSES, LossName
 from brinell.attacks.named.method import Count, Method, Positive, counted, survivors
 from brinell.core.norms import Norm, per_image
 from brinell.core.search import Search
+from brinell.eps import ROUNDING
+from brinell.errors import InputError
 
 _LONGEST_CYCLE = 64
 
@@ -61,6 +66,16 @@ class Bim(Method):
     step: Positive = 0.25
     """As a share of eps."""
     loss: LossName = "ce"
+
+    @model_validator(mode="after")
+    def _reaches_the_edge(self) -> Self:
+        """A step given in pixel units, as other tools take it, would make a feeble attack."""
+        if "step" in self.model_fields_set and self.steps * self.step < 1 - ROUNDING:
+            raise InputError(
+                f"{counted(self.steps, 'step')} of {self.step:.3g} eps cannot reach the edge of the ball: "
+                "give step as a share of eps, such as 1/4, or take more steps."
+            )
+        return self
 
     @property
     def single_step(self) -> bool:
