@@ -222,7 +222,8 @@ def test_autoattack_on_a_random_model_is_apgd_alone(linear):
     search = untargeted(linear, "linf", [1e-6], draws=2)
     before = search.model.passes
     resolve("autoattack:steps=5").run(search)
-    assert search.model.passes - before == 2 * (5 * 2 + 1) * len(linear.images)
+    attacks, passes_per_draw = 2, 5 * 2 + 1
+    assert search.model.passes - before == attacks * passes_per_draw * search.model.draws * len(linear.images)
 
 
 @pytest.mark.parametrize("name", ["square:queries=50", "fab:steps=5", "fgsm"])

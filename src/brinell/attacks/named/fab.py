@@ -6,7 +6,6 @@ from brinell.attacks.named.attempt import Attempt, pick
 from brinell.attacks.named.geometry import shortest_move
 from brinell.attacks.named.losses import margin
 from brinell.attacks.named.method import Count, MinimumNorm, counted, each_target
-from brinell.attacks.screening import glance
 from brinell.core.norms import Norm, per_image
 from brinell.core.search import Search
 
@@ -19,7 +18,7 @@ class _Approach(Attempt):
         for _ in range(steps):
             self.measure()
             self._step_onto_boundary()
-            self.logits = glance(self.search.model, self.points)
+            self.logits = self.search.model.screen(self.points)
             self.submit_closer()
             if not len(self):
                 return

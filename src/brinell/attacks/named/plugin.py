@@ -10,7 +10,6 @@ import torch
 from torch import Tensor, nn
 
 from brinell.attacks.named.method import Method, spelled
-from brinell.attacks.screening import cheapest_forward
 from brinell.core.model import Model
 from brinell.core.norms import Norm
 from brinell.core.search import Search
@@ -33,7 +32,7 @@ class _CountedModel(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         model = self._model
         differentiated = torch.is_grad_enabled() and images.requires_grad
-        forward = model.stand_in if differentiated and model.stand_in else cheapest_forward(model)
+        forward = (model.stand_in if differentiated else model.quick) or model.deployed
         self._count(images)
         logits = torch.cat([forward(part) for part in images.split(model.batch_size)])
         if logits.requires_grad:
