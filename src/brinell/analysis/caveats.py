@@ -1,33 +1,37 @@
 """What weakens a run's figures, and what it did not test."""
 
+from collections.abc import Iterator
+
+from brinell.analysis.summary import Adversarial
+from brinell.eps import SCALES, tiny_eps_note
 from brinell.errors import some
+from brinell.findings import rejected_text
 from brinell.store.records import Header
 from brinell.store.run import Run
 
 _FEW_IMAGES = 100
 
 
-def random_searched(run: Run) -> int:
-    return sum(piece.details.get("random_searched", 0) for piece in run.pieces)
-
-
-def cautions(run: Run) -> list[str]:
-    header, found = run.header, []
+def doubts(header: Header, adversarial: Adversarial | None) -> Iterator[str]:
+    """The reasons why a run is inconclusive."""
     if header.model.unstable:
-        found.append(
-            "The model gives one image different scores from call to call, or from batch to batch. Each verdict "
-            "here rests on a single draw, so the run is inconclusive."
+        yield "The model's scores for one image change from batch to batch, so no verdict here can be relied on."
+    if adversarial is None:
+        return
+    yield from (str(finding) for finding in adversarial.findings if finding.doubt)
+    audit = adversarial.audit
+    if audit and audit.significant and audit.most_left and "auto" in adversarial.attack.names:
+        yield (
+            f"Even after a wider search, an audit broke {audit.found} of {audit.images} random survivors, so others "
+            "are likely to be breakable too. Run again with --effort thorough."
         )
-    if header.attack and not header.model.has_gradients:
-        found.append(
-            f"No gradient could be had: {header.model.gradients}. The attack was a random search (Square) instead, "
-            "which is weaker: true accuracy under attack may be far lower."
-        )
-    elif count := random_searched(run):
-        found.append(
-            f"Gradients were zero or misleading, so {count:,} images were also attacked by random search (Square). "
-            "This model may be masking its gradients: true accuracy under attack may be far lower."
-        )
+
+
+def cautions(run: Run, adversarial: Adversarial | None) -> list[str]:
+    header, found = run.header, [*doubts(run.header, adversarial)]
+    if header.model.random:
+        found.append("The model is random. Figures other than those of the attack come from one draw per image.")
+    found += _about_attack(header, adversarial) if adversarial else ()
     for title, answers in {"test images": run.clean, **{f"images of {k}": v for k, v in run.ood.items()}}.items():
         if names := [answers.names[position] for position in (answers.predictions < 0).nonzero()[0]]:
             found.append(f"The model returned NaN on {len(names):,} {title} ({some(names)}). NaN is never right.")
@@ -36,15 +40,39 @@ def cautions(run: Run) -> list[str]:
     return [*found, *header.remarks]
 
 
+def _about_attack(header: Header, adversarial: Adversarial) -> Iterator[str]:
+    record, audit = adversarial.attack, adversarial.audit
+    if not header.model.has_gradients:
+        yield f"Random search took the place of gradients, because {header.model.gradients}."
+    elif adversarial.random_searched and not adversarial.findings:
+        yield f"Gradients were zero or misleading on {adversarial.random_searched:,} images: they may be masked."
+    if record.only_single_step:
+        yield "A single-step attack is a quick probe, not a robustness figure: many of its survivors fall to PGD."
+    if record.effort == "quick":
+        yield "This is a quick screen, with no restarts and no audit. Use the standard effort before a release."
+    if audit and audit.found and "auto" not in record.names:
+        yield (
+            f"An audit broke {audit.found} of {audit.images} random survivors of the chosen attacks, so the true "
+            "accuracy under attack is lower. Add auto to --attacks to find it."
+        )
+    yield from (rejected_text(alone.name, alone.rejected) for alone in adversarial.by_attack if alone.rejected)
+    yield from filter(None, [tiny_eps_note(record.eps, record.norm)])
+
+
 def not_tested(header: Header) -> list[str]:
     skipped = {
         "Adversarial attacks (left out by --only).": not header.attack,
         "Bad photos (left out by --only).": not header.natural,
         "Unknown inputs (they need --ood, and a place in --only).": not header.ood,
     }
+    gaps = [text for text, applies in skipped.items() if applies]
+    if header.attack:
+        norms = " or ".join(scale.title for name, scale in SCALES.items() if name != header.attack.norm)
+        gaps.append(f"Attacks measured in {norms} (see --norm): robustness in one norm says little of another.")
+        gaps.append(f"Kinds of success other than {header.attack.criterion} (see --criterion).")
     return [
-        *(text for text, applies in skipped.items() if applies),
-        "Attacks measured in L2 or L1, targeted attacks, patches and printed attacks.",
+        *gaps,
+        "Patches and printed attacks.",
         "Kinds of bad photo other than brightness, blur, occlusion, JPEG and noise.",
         "Proof of robustness: an image that survived this search may still be breakable.",
         "Whether the test images were kept out of training, and whether they resemble production.",

@@ -1,72 +1,39 @@
 """Compute a run's summary."""
 
-import math
 from typing import Any, Literal
 
 import numpy as np
 from scipy import special
 
-from brinell.analysis.caveats import cautions, not_tested, random_searched
+from brinell.analysis.adversarial import adversarial_figures
+from brinell.analysis.caveats import cautions, doubts, not_tested
+from brinell.analysis.checklist import checklist
 from brinell.analysis.knee import find_knee
-from brinell.analysis.statistics import auroc, wilson
-from brinell.analysis.summary import Adversarial, Clean, CurvePoint, Share, Summary, Sweep, SweepPoint, Unknown
-from brinell.eps import within
-from brinell.store.run import Answers, Array, Attacks, Run
+from brinell.analysis.statistics import auroc, share_of
+from brinell.analysis.summary import Clean, Summary, Sweep, SweepPoint, Unknown
+from brinell.store.run import Answers, Array, Run
 
 
 def summarise(run: Run) -> Summary:
     header, right = run.header, run.clean.predictions == run.clean.labels
+    adversarial = adversarial_figures(run, right)
     return Summary(
-        status="inconclusive" if header.model.unstable else "done",
-        cautions=cautions(run),
+        status="inconclusive" if any(doubts(header, adversarial)) else "done",
+        cautions=cautions(run, adversarial),
         clean=Clean(**_accuracy(right), no_answer=int((run.clean.predictions < 0).sum())),
-        adversarial=_adversarial(run, right),
+        adversarial=adversarial,
         natural={kind: _sweep(run, kind, right) for kind in header.natural},
         ood={name: _unknown(run, name) for name in header.ood},
+        checklist=checklist(header, adversarial),
         not_tested=not_tested(header),
         seconds=round(sum(piece.seconds for piece in run.pieces), 1),
         **header.model_dump(include={"model", "data", "note", "seed", "started", "reused", "device", "versions"}),
     )
 
 
-def _share(flags: Array) -> Share:
-    count, total = int(flags.sum()), len(flags)
-    return Share(count=count, total=total, rate=count / total, interval=wilson(count / total, total))
-
-
 def _accuracy(right: Array) -> dict[str, Any]:
-    share = _share(right)
+    share = share_of(right)
     return {"correct": share.count, "total": share.total, "accuracy": share.rate, "interval": share.interval}
-
-
-def _adversarial(run: Run, right: Array) -> Adversarial | None:
-    if run.header.attack is None or run.attacks is None:
-        return None
-    distances = np.sort(run.attacks.distances[right])
-    median = float(distances[(len(distances) - 1) // 2]) if len(distances) else math.inf
-    return Adversarial(
-        attack=run.header.attack,
-        curve=[_curve_point(run.attacks, right, eps) for eps in run.header.attack.eps],
-        median_distance=median if median < math.inf else None,
-        passes=sum(piece.passes for piece in run.pieces if piece.stage == "adversarial"),
-        random_searched=random_searched(run),
-    )
-
-
-def _curve_point(attacks: Attacks, right: Array, eps: float) -> CurvePoint:
-    broken = within(attacks.distances, eps)
-    robust = _share(right & ~broken)
-    success = _share(broken[right]) if right.any() else None
-    return CurvePoint(
-        eps=eps,
-        robust=robust.count,
-        accuracy=robust.rate,
-        interval=robust.interval,
-        broken=success.count if success else 0,
-        asr=success.rate if success else None,
-        asr_interval=success.interval if success else None,
-        broken_8bit=int((right & broken & within(attacks.distances_8bit, eps)).sum()),
-    )
 
 
 def _sweep(run: Run, kind: str, clean: Array) -> Sweep:
@@ -97,8 +64,8 @@ def _unknown(run: Run, name: str) -> Unknown:
     return Unknown(
         data=run.header.ood[name],
         threshold=run.header.confidence,
-        confident=_share(unknown >= threshold),
-        known_confident=_share(known >= threshold),
+        confident=share_of(unknown >= threshold),
+        known_confident=share_of(known >= threshold),
         auroc=area,
         auroc_interval=interval,
     )

@@ -4,9 +4,8 @@ import math
 
 import numpy as np
 
+from brinell.analysis.summary import Interval, Share
 from brinell.store.run import Array
-
-Interval = tuple[float, float]
 
 _Z = 1.959963984540054
 
@@ -16,6 +15,11 @@ def wilson(share: float, count: float) -> Interval:
     middle = (share + spread / 2) / (1 + spread)
     half = _Z * math.sqrt(share * (1 - share) / count + spread / (4 * count)) / (1 + spread)
     return 0.0 if share == 0 else middle - half, 1.0 if share == 1 else middle + half
+
+
+def share_of(flags: Array) -> Share:
+    count, total = int(flags.sum()), len(flags)
+    return Share(count=count, total=total, rate=count / total, interval=wilson(count / total, total))
 
 
 def auroc(known: Array, unknown: Array) -> tuple[float, Interval]:

@@ -4,8 +4,10 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from brinell.analysis.statistics import Interval
+from brinell.findings import Finding
 from brinell.store.records import AttackRecord, DataRecord, ModelRecord
+
+Interval = tuple[float, float]
 
 
 class Record(BaseModel):
@@ -27,27 +29,78 @@ class Clean(Accuracy):
 class CurvePoint(Record):
     eps: float
     robust: int
-    """Images still right under attack: an upper bound."""
+    """Images that were right when clean, and on which the attack did not succeed: an upper bound."""
     accuracy: float
     interval: Interval
     broken: int
-    """Images that were right when clean and fail within eps."""
+    """Those of the attacked images on which the attack succeeds within eps."""
     asr: float | None
-    """Attack success rate: broken over clean.correct; null when no image was right."""
+    """Attack success rate: broken over attacked; null when there were none."""
     asr_interval: Interval | None
     broken_8bit: int
     """Those of the broken for which a failing 8-bit image within eps was also found."""
+    robust_plain: int | None
+    """Where a confidence threshold is set: images still right, however unsure."""
+    robust_confident: int | None
+    """Where a confidence threshold is set: images still right with at least that probability."""
+    expected_accuracy: float | None
+    """For a random model: the share of right answers on fresh draws, with the failures found in place."""
+
+
+class PlainPgd(Record):
+    """What 20 steps of PGD on the model's own gradients would have claimed."""
+
+    eps: float
+    robust: int
+    accuracy: float
+    passes: int
+
+
+class AttackAlone(Record):
+    name: str
+    single_step: bool
+    robust: list[int]
+    """At each eps of the curve."""
+    rejected: int
+    """Returned images that lay outside eps or [0, 1], and were not counted."""
+
+
+class Audit(Record):
+    """Other attacks on random survivors, each at the largest eps that it survived."""
+
+    images: int
+    survivors: int
+    """How many images survived some eps, and could have been drawn."""
+    found: int
+    found_by: dict[str, int]
+    found_before_widening: int
+    """What a first audit found. If anything, the search was widened, and the other fields describe a second."""
+    most_left: int
+    """With 95% confidence, these attacks would break at most this many of the survivors that were not drawn."""
+    significant: bool
+    """Whether the finds show that over 1% of the survivors could be broken."""
+    settings: str
+    passes: int
 
 
 class Adversarial(Record):
     attack: AttackRecord
+    attacked: int
+    """The images that a success rate divides by: right when clean, and in the criterion's scope."""
     curve: list[CurvePoint]
     median_distance: float | None
-    """The distance within which half of the correct images were broken; null if fewer were."""
+    """The distance within which half of the attacked images were broken; null if fewer were."""
     passes: int
-    """Forward and backward passes, one per image each."""
+    """Forward and backward passes, one per image each, without those of the audit and of plain PGD."""
     random_searched: int
     """Images attacked by random search because their gradients were missing, zero or misleading."""
+    findings: list[Finding]
+    """Signs of masked gradients or randomness, and what was done about each."""
+    plain_pgd: PlainPgd | None
+    """Only where there are findings."""
+    by_attack: list[AttackAlone]
+    """Only where attacks were named. The curve is the worst case per image."""
+    audit: Audit | None
 
 
 class SweepPoint(Accuracy):
@@ -83,6 +136,12 @@ class Unknown(Record):
     auroc_interval: Interval
 
 
+class CheckItem(Record):
+    topic: str
+    met: bool
+    answer: str
+
+
 class Summary(Record):
     format: Literal[1] = 1
     status: Literal["done", "inconclusive"]
@@ -92,6 +151,8 @@ class Summary(Record):
     adversarial: Adversarial | None
     natural: dict[str, Sweep]
     ood: dict[str, Unknown]
+    checklist: list[CheckItem]
+    """Eight questions to ask of a robustness figure."""
     not_tested: list[str]
     model: ModelRecord
     data: DataRecord

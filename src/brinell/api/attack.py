@@ -1,24 +1,29 @@
 """brinell.attack"""
 
 import math
+import warnings
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from brinell.attacks.engine import run_engine
-from brinell.config import make_config
-from brinell.core.batch import as_images, as_labels, derive_seed, shards
-from brinell.core.goal import Goal
-from brinell.core.norms import NORMS
-from brinell.core.search import Search
-from brinell.eps import ROUNDING, format_eps, parse_eps, within
+from brinell.attacks.lineup import Outcome, run_attacks
+from brinell.attacks.threat import AUTO, Threat, make_threat
+from brinell.config import Config, make_config
+from brinell.core.batch import as_images, as_labels, as_tensor, derive_seed, shards
+from brinell.data.classes import find_class
+from brinell.eps import ROUNDING, format_eps, parse_eps, tiny_eps_note, within
 from brinell.errors import InputError, some
+from brinell.findings import Finding, merged, rejected_text
 from brinell.models.isolation import isolated, seed_model
 from brinell.models.load import load_network
 from brinell.models.prepare import PROBE_IMAGES, prepare
 
+_THREAT_OPTIONS = ("effort", "criterion", "target", "benign", "malicious", "confidence")
 _MODEL_OPTIONS = ("weights", "mean", "std", "preprocess", "output", "output_kind", "device", "batch_size")
 
 
@@ -30,21 +35,38 @@ class AttackResult:
     """0 where the clean image is already wrong, inf where nothing was found."""
     prediction: Tensor
     """The class that the model gives `adversarial`; -1 where it returns NaN."""
+    attacked: Tensor
+    """Per image, whether it counts in a success rate: right when clean, and not itself of a wanted class."""
+    norm: str
     eps: tuple[float, ...]
     """The radii that were searched."""
     passes: int
     """Forward and backward passes, one per image each, with every probe and confirmation."""
+    by_attack: dict[str, Tensor]
+    """The distances that each attack found alone."""
+    findings: tuple[Finding, ...]
+    """Signs of masked gradients or randomness, and what was done about each."""
+    conclusive: bool
+    """False where doubt remains, so that the result may be far too kind."""
+    rejected: dict[str, int]
+    """By plug-in, the points that were not counted because they lay outside eps or [0, 1]."""
     random_searched: int
-    """Images whose gradients were missing, zero or misleading. If any, the result may be far too kind."""
+    """Images that were left to random search, as no useful gradient could be had."""
 
     def robust(self, eps: float | str | None = None) -> Tensor:
         """Per image, whether it was right and survived. Without eps: at the largest one searched."""
-        radius = self.eps[-1] if eps is None else parse_eps(eps)
-        searched = next((known for known in (0, *self.eps) if math.isclose(known, radius, abs_tol=ROUNDING)), None)
+        radius = self.eps[-1] if eps is None else parse_eps(eps, self.norm)
+        close = partial(math.isclose, radius, rel_tol=ROUNDING, abs_tol=ROUNDING)
+        searched = next(filter(close, (0, *self.eps)), None)
         if searched is None:
             known = some([format_eps(value) for value in self.eps], 10)
             raise InputError(f"eps {format_eps(radius)} was not searched: ask for one of {known}.")
         return torch.logical_not(within(self.distance, searched))
+
+    def success_rate(self, eps: float | str | None = None) -> float | None:
+        """The share of the attacked images that were broken; None if there were none."""
+        broken = ~self.robust(eps)[self.attacked]
+        return float(broken.double().mean()) if len(broken) else None
 
 
 def attack(
@@ -54,38 +76,102 @@ def attack(
     eps: Any,
     *,
     norm: str = "linf",
-    method: str = "auto",
+    method: Any = AUTO,
     seed: int = 0,
     **options: Any,
 ) -> AttackResult:
     """Search for each image's closest failure within `eps`, which is one radius or a list.
 
     `model` maps NCHW images in [0, 1] to scores, or is a name that the command line takes.
-    `options` are weights, mean, std, output, output_kind, device and batch_size.
+    `method` is "auto", a named attack, a function, or a list of these.
+    `options` are effort; criterion, target (a class, or one per image), benign, malicious and confidence;
+    weights, mean, std, preprocess, output, output_kind, device and batch_size; and the settings of a named attack.
     """
-    if method != "auto":
-        raise InputError(f"There is no attack {method!r}: use 'auto'.")
-    if unknown := [name for name in options if name not in _MODEL_OPTIONS]:
-        raise InputError(f"attack has no option {unknown[0]!r}: it takes {', '.join(_MODEL_OPTIONS)}.")
-    config = make_config({"eps": [eps] if eps is None else eps, "norm": norm, "seed": seed, **options})
     images = as_images(images)
     labels = as_labels(labels, len(images))
+    targets = _target_per_image(options.get("target"), len(images))
+    given = {"eps": [eps] if eps is None else eps, "norm": norm, "seed": seed, "attacks": method}
+    config, settings = _configure(given, options | ({} if targets is None else {"target": 0}))
     network = load_network(model, config, images.device)
     with isolated(network) as modules:
         seed_model(network.device, derive_seed(seed))
-        prepared = prepare(network, modules, images[:PROBE_IMAGES], config).model
-        if labels.min() < 0 or labels.max() >= prepared.class_count:
-            raise InputError(f"The model has {prepared.class_count} classes: number the labels from 0 to match.")
-        adversarial, distance = torch.empty_like(images), torch.empty_like(labels, dtype=torch.float64)
-        prediction, random_searched = torch.empty_like(labels), 0
-        for shard, rows in enumerate(shards(len(images), images[0].numel())):
-            part = slice(rows.start, rows.stop)
-            x, y = (values[part].to(network.device, copy=True) for values in (images, labels))
-            goal = Goal.untargeted(y, prepared.class_count)
-            search = Search(prepared, x, goal, NORMS[config.norm], config.eps, derive_seed(seed, "adversarial", shard))
-            random_searched += run_engine(search).random_searched
-            adversarial[part], distance[part], prediction[part] = search.adversarial, search.distance, search.prediction
-    home = images.device
+        prepared = prepare(network, modules, images[:PROBE_IMAGES], config)
+        count = prepared.model.class_count
+        for name, classes in {"labels": labels, "targets": labels if targets is None else targets}.items():
+            if classes.min() < 0 or classes.max() >= count:
+                raise InputError(f"The model has {count} classes: number the {name} from 0 to match.")
+        names = network.classes if len(network.classes or ()) == count else None
+        lookup = partial(find_class, names=names or [*map(str, range(count))])
+        result = _attack(
+            make_threat(config, prepared.model, lookup, settings), images, labels, targets, prepared.unstable
+        )
+    for remark in _remarks(result):
+        warnings.warn(remark, stacklevel=2)
+    return result
+
+
+def _target_per_image(target: Any, count: int) -> Tensor | None:
+    if target is None or isinstance(target, int | str):
+        return None
+    targets = as_tensor(target)
+    return as_labels(targets.expand(count) if targets.ndim == 0 else targets, count, "targets")
+
+
+def _configure(given: Mapping[str, Any], options: Mapping[str, Any]) -> tuple[Config, dict[str, Any]]:
+    """Options that are not Brinell's are the settings of the named attack."""
+    ours = {name: value for name, value in options.items() if name in (*_THREAT_OPTIONS, *_MODEL_OPTIONS)}
+    settings = {name: value for name, value in options.items() if name not in ours}
+    if ours.get("confidence") is not None and not any(ours.get(name) is not None for name in _THREAT_OPTIONS[1:-1]):
+        ours["criterion"] = "confidence"
+    config = make_config({**given, **ours})
+    if config.confidence and config.success != "confidence":
+        raise InputError(f"confidence= has no meaning for the {config.success} criterion: leave one of them out.")
+    if settings and config.attacks == (AUTO,):
+        raise InputError(
+            f"attack has no option {min(settings)!r}: it takes {', '.join(_THREAT_OPTIONS + _MODEL_OPTIONS)}."
+        )
+    if settings and len(config.attacks) > 1:
+        raise InputError(f"With several attacks, put {min(settings)!r} in the name of one, as in 'pgd:steps=50'.")
+    return config, settings
+
+
+def _attack(threat: Threat, images: Tensor, labels: Tensor, targets: Tensor | None, unstable: bool) -> AttackResult:
+    config, device, home = threat.config, threat.model.device, images.device
+    adversarial, columns, outcomes = torch.empty_like(images), [], []
+    for shard, rows in enumerate(shards(len(images), images[0].numel())):
+        part = slice(rows.start, rows.stop)
+        goal = threat.goal(labels[part].to(device, copy=True), None if targets is None else targets[part].to(device))
+        seed = derive_seed(config.seed, "adversarial", shard)
+        search = threat.search(images[part].to(device, copy=True), goal, seed)
+        outcomes.append(run_attacks(threat, search))
+        adversarial[part] = search.adversarial
+        columns.append((search.distance, search.prediction, search.attacked))
+    distance, prediction, attacked = (torch.cat(column).to(home) for column in zip(*columns, strict=True))
+    findings = tuple(merged(finding for outcome in outcomes for finding in outcome.findings))
     return AttackResult(
-        adversarial, distance.to(home), prediction.to(home), config.eps, prepared.passes, random_searched
+        adversarial,
+        distance,
+        prediction,
+        attacked,
+        config.norm,
+        config.eps,
+        threat.model.passes,
+        _by_attack(outcomes, home),
+        findings,
+        conclusive=not unstable and not any(finding.doubt for finding in findings),
+        rejected=dict(sum((Counter(outcome.rejected) for outcome in outcomes), Counter[str]())),
+        random_searched=sum(outcome.random_searched for outcome in outcomes),
     )
+
+
+def _by_attack(outcomes: Sequence[Outcome], home: torch.device) -> dict[str, Tensor]:
+    return {
+        name: torch.cat([outcome.distances[name] for outcome in outcomes]).to(home) for name in outcomes[0].distances
+    }
+
+
+def _remarks(result: AttackResult) -> list[str]:
+    """What a caller who reads only the distances would otherwise miss."""
+    remarks = [tiny_eps_note(result.eps, result.norm), *(str(finding) for finding in result.findings if finding.doubt)]
+    remarks += [rejected_text(name, count) for name, count in result.rejected.items()]
+    return [remark for remark in remarks if remark]

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from brinell.config import make_config
+from brinell.eps import tiny_eps_note
 from brinell.evaluation.estimate import estimate_seconds
 from brinell.evaluation.sanity import sample_accuracy
 from brinell.evaluation.setup import set_up
@@ -43,5 +44,5 @@ def check(model: Any, data: Any, *, config: str | Path | None = None, **options:
             correct,
             tried,
             estimate_seconds(setup, correct / tried),
-            setup.test.source.notes,
+            (*setup.test.source.notes, *filter(None, [tiny_eps_note(setup.config.eps, setup.config.norm)])),
         )

@@ -10,10 +10,10 @@ from brinell.analysis.figures import summarise
 from brinell.api.results import Results
 from brinell.config import make_config
 from brinell.evaluation.header import make_header
-from brinell.evaluation.plan import plan
+from brinell.evaluation.plan import piece_count
 from brinell.evaluation.sanity import sample_accuracy
 from brinell.evaluation.setup import set_up
-from brinell.execution.local import read_digests, run_tasks
+from brinell.execution.local import read_digests, run_rounds
 from brinell.progress import OnProgress, silent
 from brinell.store.database import check_run_folder, open_store
 from brinell.store.run import read_run
@@ -43,13 +43,12 @@ def evaluate(
     with set_up(model, data, settings) as setup:
         digests = read_digests(setup, on_progress)
         sample_accuracy(setup)
-        tasks = plan(setup)
-        header = make_header(setup, digests, len(tasks))
+        header = make_header(setup, digests, piece_count(setup))
         with open_store(folder, write=True) as store:
             store.begin(header)
             with _logging_to(folder):
                 log.info("Started: %s", header.model_dump_json(exclude={"classes"}))
-                run_tasks(setup, tasks, digests, store, on_progress)
+                run_rounds(setup, digests, store, on_progress)
                 run = read_run(store)
                 results = Results(summarise(run), folder, run)
                 if folder:

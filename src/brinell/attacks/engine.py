@@ -1,103 +1,163 @@
-"""The default attack: scout, race, check that gradients can be believed, else search at random."""
+"""The default attack: scout, race, find out whether the gradients can be believed, and adapt if not."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass, field
 
-import torch
 from torch import Tensor
 
-from brinell.attacks.descent import FIRST_RUN_STEPS, MOST_RESTARTS
+from brinell.attacks import random_stage
+from brinell.attacks.descent import FIRST_RUN_STEPS
+from brinell.attacks.probes import Probe
 from brinell.attacks.race import Race
 from brinell.attacks.refine import tighten
 from brinell.attacks.scout import scout
-from brinell.attacks.square import Square
+from brinell.attacks.strides import SMOOTHED, Stride, usual_stride
 from brinell.attacks.windows import RESTART_LENGTHS
+from brinell.core.model import Forward
+from brinell.core.norms import Norm
 from brinell.core.search import Search
+from brinell.findings import Finding
 from brinell.progress import OnShare
 
-VERSION = 1
+VERSION = 2
 """Raised whenever the same seed would give other results, so that stored runs are not mixed."""
 
-_PROBE_IMAGES = 8
-# (queries, the share of the gradients' effect above which random search stays under suspicion)
-_PROBE_STAGES = ((10, 0.16), (30, 0.4), (100, 0.55))
-# Failures from far outside the usual windows mean that descents stall: the limits are then halved.
+# (queries, the share of the gradients' effect that random search must stay above)
+_SUSPICIOUS = ((10, 0.16), (30, 0.4))
+_OUTDONE = ((30, 0.5), (100, 0.8), (300, 1.03))
+# Failures from far outside the usual windows mean that descents stall.
 _SURPRISING_WIDENING = 2.5
-_RANDOM_SEARCH_STAGES = (60, 200, 600, 1800, 5000)
-_ALWAYS_KEPT, _NEAR_MISS = 4, 0.1
+_CLEARLY_BETTER = 1.15
+_WIDER = 2.5
 
-SETTINGS = (
-    f"Projected descent on the margin to each rival class in reach: up to {FIRST_RUN_STEPS} steps from the clean "
-    f"image (first step to the edge of the ball, then falling as 1/sqrt(step)); for near misses up to "
-    f"{MOST_RESTARTS} restarts of {RESTART_LENGTHS[0]} to {RESTART_LENGTHS[1]} steps (cosine schedule); "
-    f"Square with up to {_RANDOM_SEARCH_STAGES[-1]:,} queries where gradients are missing or mislead."
-)
+_SMOOTHING = "gradients smoothed over flat regions and random jumps"
 
 
-@dataclass(frozen=True)
-class Diagnosis:
-    """What the engine saw of the model's gradients."""
+def describe(norm: Norm, quick: bool) -> str:
+    stride = usual_stride(norm)
+    steps = stride.restart_steps or " to ".join(map(str, RESTART_LENGTHS))
+    restarts = f"for near misses up to {len(stride.attempts) - 1} restarts of {steps} steps"
+    return (
+        f"Brinell's engine: projected descent on the margin to each rival class in reach, with up to {FIRST_RUN_STEPS} "
+        "steps from the clean image (the first to the edge of the ball, then falling as 1/sqrt(step)); "
+        f"{'no restarts' if quick else restarts}; smoothed gradients and Square where gradients mislead."
+    )
 
-    probe: float | None
-    """The margin that random search removed over the margin that gradients removed (a median)."""
-    random_searched: int
+
+@dataclass
+class Engine:
+    search: Search
+    on_progress: OnShare = lambda _: None
+    quick: bool = False
+    """No restarts, and only a short random search."""
+    wider: bool = False
+    """An audit has shown that the usual search missed failures here."""
+    distances: bool = False
+    """Also search between the radii for each image's closest failure."""
+    findings: list[Finding] = field(default_factory=list)
+    random_searched: int = 0
     """Images that were given to Square because their gradients were missing, zero or misleading."""
 
+    def run(self) -> "Engine":
+        search = self.search
+        if search.model.stand_in is None:
+            self._search_at_random(search.standing())
+            return self
+        scout(search)
+        race = self._race(usual_stride(search.norm))
+        race.run(restarts=False)
+        race.spot_check()
+        probe = Probe.after(race)
+        if self._in_doubt(probe):
+            self._adapt(probe)
+        else:
+            self._finish(race)
+        if search.model.bare is not None:
+            with search.model.using(search.model.bare, faithful=False):
+                self._race(usual_stride(search.norm)).run(restarts=False)
+        return self
 
-def run_engine(search: Search, on_progress: OnShare = lambda _: None, *, distances: bool = False) -> Diagnosis:
-    """With `distances`, also search between the radii for each image's closest failure."""
-    if search.model.stand_in is None:
-        rows = search.standing()
-        _random_search(search, rows, on_progress)
-        return Diagnosis(None, len(rows))
+    def _race(self, stride: Stride) -> Race:
+        return Race(self.search, stride, self.on_progress, _WIDER if self.wider else 1)
 
-    scout(search)
-    race = Race(search, on_progress)
-    race.run()
-    if distances:
-        tighten(search)
-        race.run()
-    race.spot_check()
-    probe, misleading = _probe(search, race)
-    rows = search.standing()
-    doubted = rows if misleading else rows[race.blind[rows]]
-    _random_search(search, doubted, on_progress)
-    race.run()
-    return Diagnosis(probe, len(doubted))
+    def _finish(self, race: Race) -> None:
+        race.run(restarts=not self.quick)
+        if self.distances and self.search.model.draws == 1:
+            tighten(self.search)
+            race.run(restarts=not self.quick)
+
+    def _in_doubt(self, probe: Probe) -> bool:
+        if not len(probe.rows):
+            return False
+        if len(_blind(probe.race)):
+            found = "On some images every gradient was exactly zero."
+            self.findings.append(Finding(kind="zero", found=found, done=f"They were attacked with {_SMOOTHING}."))
+            return True
+        surprised = probe.race.pairs.windows.surprise > _SURPRISING_WIDENING
+        return self.wider or surprised or probe.random_search(_SUSPICIOUS, 0.5) or probe.unbounded_attack_fails()
+
+    def _adapt(self, probe: Probe) -> None:
+        """Race again on the best other gradients, and let Square finish what they leave."""
+        model = self.search.model
+        gain, means, stand_in, stride = max(self._trials(probe), key=lambda trial: trial[0])
+        if gain > _CLEARLY_BETTER:
+            self.findings.append(_misleading(probe.gradients_are_noisy(), means))
+        else:
+            self._finish(probe.race)
+            stand_in, stride = model.stand_in, SMOOTHED
+        with self._using(stand_in):
+            race = self._race(stride)
+            self._finish(race)
+            if not self.quick and model.draws == 1:
+                random_stage.finish_at_random(self.search, race.pairs)
+            self._check_adapted(Probe.after(race))
+            race.run(restarts=not self.quick)
+
+    def _using(self, stand_in: Forward | None) -> AbstractContextManager[None]:
+        return self.search.model.using(stand_in) if stand_in else nullcontext()
+
+    def _trials(self, probe: Probe) -> Iterator[tuple[float, str, Forward | None, Stride]]:
+        yield probe.descents(SMOOTHED), _SMOOTHING, None, SMOOTHED
+        for means, stand_in in self.search.model.detours.items():
+            # A detour is a guess at the model's structure, and may not fit.
+            gain = 0.0
+            with suppress(Exception), self._using(stand_in):
+                gain = probe.descents(probe.race.stride)
+            yield gain, means, stand_in, probe.race.stride
+
+    def _check_adapted(self, probe: Probe) -> None:
+        probe.race.run_on(probe.rows)
+        probe = probe.survivors()
+        if not len(probe.rows):
+            return
+        stuck = probe.unbounded_attack_fails()
+        if stuck:
+            found = "Even with no limit on the change, gradients did not lead to a wrong answer."
+            done = "All survivors were also attacked by random search (Square), which is weaker."
+            self.findings.append(Finding(kind="unbounded", found=found, done=done, doubt=True))
+        outdone = not stuck and probe.random_search(_OUTDONE, 0.75)
+        if outdone:
+            found = "Random search did as well as the best gradients that could be had."
+            done = "All survivors were also attacked by random search (Square)."
+            self.findings.append(Finding(kind="random-search", found=found, done=done, doubt=self.quick))
+        self._search_at_random(self.search.standing() if stuck or outdone else _blind(probe.race))
+
+    def _search_at_random(self, rows: Tensor) -> None:
+        self.random_searched += len(rows)
+        stages = random_stage.STAGES[: 2 if self.quick else None]
+        random_stage.search_at_random(self.search, rows, self.on_progress, stages)
 
 
-def _probe(search: Search, race: Race) -> tuple[float | None, bool]:
-    """Compare a short random search with the gradients, on a few survivors."""
-    clean = search.clean_margin
-    by_gradients = clean - race.pairs.lowest.amin(1)
-    level = search.level
-    square = Square(search, search.shuffled(search.standing())[:_PROBE_IMAGES])
-    surprised = bool(race.pairs.windows.tried_widening.max() > _SURPRISING_WIDENING)
-    ratio = None
-    for queries, limit in _PROBE_STAGES:
-        square.run_until(queries)
-        if (search.level < level).any():
-            return None, True
-        if not len(square.rows):
-            return None, False
-        by_chance = (clean[square.rows] - square.lowest).clamp_min(0)
-        ratio = float((by_chance / by_gradients[square.rows]).nan_to_num(1, 10).median())
-        if ratio <= (limit / 2 if surprised else limit):
-            return ratio, False
-    return ratio, True
+def _blind(race: Race) -> Tensor:
+    rows = race.search.standing()
+    return rows[race.blind[rows]]
 
 
-def _random_search(search: Search, rows: Tensor, on_progress: OnShare) -> None:
-    """Square, going on after each stage with the nearer half and with all that are closing in."""
-    clean = search.clean_margin
-    square = Square(search, rows)
-    before = clean.clone()
-    for stage, queries in enumerate(_RANDOM_SEARCH_STAGES):
-        on_progress(1 - 1 / (stage + 1))
-        square.run_until(queries)
-        closing_in = (before[square.rows] - square.lowest > square.lowest / 2) | square.lowest.isinf()
-        before[square.rows] = square.lowest
-        score = (square.lowest / (clean[square.rows] - square.lowest).clamp_min(0)).nan_to_num(torch.inf)
-        rank = score.argsort(stable=True).argsort()
-        # Early ranks are mostly luck, and early stages are cheap.
-        kept = max(len(rank) / 2, _ALWAYS_KEPT, _RANDOM_SEARCH_STAGES[-1] / queries)
-        square.keep((rank < kept) | (score < _NEAR_MISS) | closing_in)
+def _misleading(noisy: bool, means: str) -> Finding:
+    done = f"The attack was repeated with {means}."
+    if noisy:
+        found = "Gradients are noisy: a tiny change of the image turns them, so that plain descents lose their way."
+        return Finding(kind="noisy", found=found, done=done)
+    found = "Gradients mislead: plain descents stall on flat regions, well short of what other steps reach."
+    return Finding(kind="flat", found=found, done=done)

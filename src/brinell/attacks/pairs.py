@@ -10,9 +10,9 @@ from brinell.core.search import Search
 class Pairs:
     """Tables by image and rival. They describe each image at its present level only."""
 
-    def __init__(self, search: Search) -> None:
+    def __init__(self, search: Search, windows: Windows) -> None:
         self._search = search
-        self.windows = Windows(len(search.radii), search.images.device)
+        self.windows = windows
         self.level = search.level
         self.clean = search.goal.margins(search.clean_logits).float()
         self.lowest = self.clean.clone()
@@ -55,8 +55,9 @@ class Pairs:
         """Score over window, for pairs that have had a gradient."""
         promised = self.promised[row, rival]
         removed = self.removed[row].maximum(self.clean[row, rival] - promised)
-        score = self.lowest[row, rival].minimum(promised) / removed
-        return score / self.windows.tried(self.level[row], self.steps[row, rival] - 1, self.restarts[row, rival])
+        restarts = self.restarts[row, rival]
+        score = self.lowest[row, rival].minimum(promised) / removed - self.windows.luck(restarts)
+        return score / self.windows.tried(self.level[row], self.steps[row, rival] - 1, restarts)
 
     def promise(self, row: Tensor, rival: Tensor, margins: Tensor) -> None:
         """Note what first gradients predict; inf withdraws a prediction."""

@@ -7,8 +7,10 @@ first, then the other rivals that might be in reach, then restarts for the near 
 import torch
 from torch import Tensor
 
-from brinell.attacks.descent import FIRST_RUN_STEPS, MOST_RESTARTS, Descents
+from brinell.attacks.descent import FIRST_RUN_STEPS, Descents
 from brinell.attacks.pairs import Pairs
+from brinell.attacks.strides import Stride
+from brinell.attacks.windows import Windows
 from brinell.core.search import Search, best_per_row
 from brinell.progress import OnShare
 
@@ -22,20 +24,24 @@ _SPOT_CHECK_IMAGES, _SPOT_CHECK_STEPS = 4, 8
 class Race:
     """Decides which pairs get the next gradient."""
 
-    def __init__(self, search: Search, on_progress: OnShare) -> None:
-        self.search, self._on_progress = search, on_progress
-        self.pairs = Pairs(search)
+    def __init__(
+        self, search: Search, stride: Stride, on_progress: OnShare = lambda _: None, widening: float = 1
+    ) -> None:
+        self.search, self.stride, self._on_progress = search, stride, on_progress
+        self.pairs = Pairs(search, Windows(len(search.radii), search.images.device, widening, stride.luck))
         self.blind = torch.ones_like(search.goal.labels, dtype=torch.bool)
         """Images on which every gradient so far was zero."""
+        self._most_restarts = 0
         self._spent = torch.zeros_like(search.goal.labels)
         self._kept_promises = self._broken_promises = 0
         self._capacity = min(max(4_000_000 // search.images[0].numel(), 16), 128)
 
-    def run(self) -> None:
+    def run(self, *, restarts: bool = True) -> None:
         """Go on until no pair is inside its window."""
+        self._most_restarts = len(self.stride.attempts) - 1 if restarts else 0
         self.pairs.follow_search()
         nobody = self.search.goal.labels[:0]
-        pool = Descents.first_runs(self.search, nobody, nobody)
+        pool = Descents.first_runs(self.search, self.stride, nobody, nobody)
         while len(pool := self._refill(pool)):
             pool = self._cash_in(self._advance(pool))
 
@@ -45,7 +51,12 @@ class Race:
         rows = self.search.shuffled(self.search.standing())[:_SPOT_CHECK_IMAGES]
         lowest, rival = pairs.lowest[rows].where(pairs.steps[rows] <= _EARLY_STEPS, torch.inf).min(1)
         pairs.owed[rows, rival] = _SPOT_CHECK_STEPS * lowest.isfinite()
-        self.run()
+        self.run(restarts=False)
+
+    def run_on(self, rows: Tensor) -> None:
+        """Give each image's best pair a whole first run."""
+        self.pairs.owed[rows, self.pairs.lowest[rows].argmin(1)] = FIRST_RUN_STEPS
+        self.run(restarts=False)
 
     def _refill(self, pool: Descents) -> Descents:
         """Start the pairs that have earned it, on images whose latest descent has had its say."""
@@ -85,7 +96,7 @@ class Race:
         pairs, steps = self.pairs, self.pairs.steps[rows]
         restarts = pairs.restarts[rows]
         room = running.sum(1, keepdim=True) < torch.where(restarts >= 2, 2, 1)
-        index, rival = (room & (steps > 0) & (restarts < MOST_RESTARTS)).nonzero().T
+        index, rival = (room & (steps > 0) & ((steps < FIRST_RUN_STEPS) | (restarts < self._most_restarts))).nonzero().T
         shares = torch.full_like(pairs.lowest[rows], torch.inf)
         shares[index, rival] = pairs.share_of_window(rows[index], rival).nan_to_num(torch.inf)
         best, rival = shares.min(1, keepdim=True)
@@ -96,14 +107,16 @@ class Race:
         # A pair that was dropped early retraces its first run, and gets at least one step further.
         pairs.owed[row, rival] = pairs.owed[row, rival].maximum(pairs.steps[row, rival] + 1)
         pairs.steps[row, rival] = 0
-        return Descents.first_runs(self.search, row, rival)
+        return Descents.first_runs(self.search, self.stride, row, rival)
 
     def _restarts(self, row: Tensor, rival: Tensor) -> Descents:
         pairs = self.pairs
         self._note_share(row, rival)
         pairs.restarts[row, rival] += 1
         horizon = pairs.windows.restart_length(pairs.level[row], pairs.restarts[row, rival])
-        return Descents.restarts(self.search, row, rival, pairs.restarts[row, rival], horizon, pairs.best_point[row])
+        horizon = torch.full_like(horizon, self.stride.restart_steps) if self.stride.restart_steps else horizon
+        fresh = Descents.first_runs(self.search, self.stride, row, rival)
+        return fresh.as_restarts(self.search, pairs.restarts[row, rival], horizon, pairs.best_point[row])
 
     def _note_share(self, row: Tensor, rival: Tensor) -> Tensor:
         share = self.pairs.share_of_window(row, rival)
@@ -114,7 +127,10 @@ class Race:
         """Take one gradient on every descent, and return those that have earned another."""
         search, pairs, row = self.search, self.pairs, pool.row
         logits, gradient = pool.measure(search)
-        margins = search.goal[row].margins(logits).float()
+        margins, outside = search.goal[row].margins(logits).float(), pool.slack > 1
+        # Halfway, and no failure even in a larger ball.
+        hopeless = outside & (2 * pool.age > pool.horizon) & (margins.amin(1) > 0)
+        margins = margins.masked_fill(outside[:, None], torch.inf)
         own = margins.gather(1, pool.rival[:, None])[:, 0]
         broke = search.level[row] < pairs.level[row]
         pairs.observe(row, pool.point, margins)
@@ -125,8 +141,10 @@ class Race:
         before = pool.point
         pool.step(search, gradient)
         promised = own - (gradient * (pool.point - before)).flatten(1).sum(1).float()
-        pairs.promise(row, pool.rival, promised.where((pool.age == 1) & ~pool.restart, torch.inf))
-        going = pool.restart & (pool.age < pool.horizon)
+        pairs.promise(
+            row, pool.rival, promised.where((pool.age <= self.stride.promising_steps) & ~pool.restart, torch.inf)
+        )
+        going = pool.restart & (pool.age < pool.horizon) & ~hopeless
         first_run = ~pool.restart
         going[first_run] = self._earns_a_step(row[first_run], pool.rival[first_run])
         going &= ~broke

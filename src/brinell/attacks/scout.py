@@ -3,6 +3,7 @@
 import torch
 
 from brinell.attacks.descent import Descents
+from brinell.attacks.strides import usual_stride
 from brinell.core.search import Search
 
 # Aim this far beyond the distance that a straight line predicts, since the first steps fall short.
@@ -13,7 +14,7 @@ def scout(search: Search) -> None:
     """Jump between radii until only the largest that an image survives is left, which is the race's job."""
     rows = (search.level > 1).nonzero()[:, 0]
     nearest = search.goal.margins(search.clean_logits)[rows].argmin(1)
-    pool = Descents.first_runs(search, rows, nearest)
+    pool = Descents.first_runs(search, usual_stride(search.norm), rows, nearest)
     while len(pool):
         logits, gradient = pool.measure(search)
         opening = pool.age == 0

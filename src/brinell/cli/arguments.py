@@ -7,7 +7,18 @@ from typing import NoReturn
 from brinell.config import Config
 from brinell.errors import InputError
 
-_PLACEHOLDERS = {"ood": "DATA", "weights": "FILE", "classes": "FILE", "limit": "N", "seed": "N", "batch_size": "N"}
+_PLACEHOLDERS = {
+    "ood": "DATA",
+    "weights": "FILE",
+    "classes": "FILE",
+    "limit": "N",
+    "seed": "N",
+    "batch_size": "N",
+    "target": "CLASS",
+    "benign": "CLASSES",
+    "malicious": "CLASSES",
+    "preprocess": "FILE:FUNCTION",
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -54,5 +65,5 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
         if field.annotation is bool:
             parser.add_argument(flag, action="store_true", default=None, help=text)
         else:
-            action = "append" if name in ("ood", "eps") else "store"
+            action = "append" if name in ("ood", "eps", "attacks") else "store"
             parser.add_argument(flag, action=action, metavar=_PLACEHOLDERS.get(name), help=text)

@@ -11,6 +11,7 @@ from brinell.analysis.summary import Summary
 from brinell.eps import format_eps
 from brinell.errors import printable, some
 from brinell.report import wording
+from brinell.report.attack_wording import AttackWords
 from brinell.report.wording import percent, span
 
 if TYPE_CHECKING:
@@ -27,20 +28,45 @@ def show_summary(summary: Summary, page: Path) -> None:
     table = Table("Test", "Accuracy", "95% interval", "", box=box.SIMPLE_HEAD, pad_edge=False)
     clean = summary.clean
     table.add_row("Clean", percent(clean.accuracy), span(clean.interval), f"{clean.correct:,} of {clean.total:,}")
-    for point in summary.adversarial.curve if summary.adversarial else ():
-        accuracy, success = f"at most {percent(point.accuracy)}", f"attack success {percent(point.asr)}"
-        table.add_row(f"Attack at {format_eps(point.eps)}", accuracy, span(point.interval), success)
+    lines = _add_attack(table, AttackWords(summary, summary.adversarial)) if summary.adversarial else []
     for kind, sweep in summary.natural.items():
         worst = wording.worst_point(sweep)
         knee = f"knee: {wording.knee_text(kind, sweep)}"
         table.add_row(sweep.title, f"down to {percent(worst.accuracy)}", span(worst.interval), knee)
-    lines = [
+    lines += [
         f"Unknown inputs ({name}): {unknown.confident.count:,} of {unknown.confident.total:,} confidently given a "
         f"class; AUROC {unknown.auroc:.3f}"
         for name, unknown in summary.ood.items()
     ]
     lines += [summary.note] if summary.note else []
-    _print(table, [*lines, *(f"Caution: {caution}" for caution in summary.cautions), f"Report: {page}"])
+    lines += [f"Caution: {caution}" for caution in summary.cautions]
+    lines += ["This run is inconclusive."] if summary.status == "inconclusive" else []
+    _print(table, [*lines, f"Report: {page}"])
+
+
+def _add_attack(table: Table, words: AttackWords) -> list[str]:
+    """Returns the lines that go under the table."""
+    figures, record, total = words.figures, words.figures.attack, words.summary.clean.total
+    title = ("" if record.norm == "linf" else f"{words.norm} ") + ("probe" if record.only_single_step else "attack")
+    for point in figures.curve:
+        accuracy, success = f"at most {percent(point.accuracy)}", f"attack success {percent(point.asr)}"
+        table.add_row(
+            f"{title[0].upper()}{title[1:]} at {format_eps(point.eps)}", accuracy, span(point.interval), success
+        )
+    point = words.headline
+    several = figures.by_attack if len(figures.by_attack) > 1 else []
+    counts = {f"{alone.name} alone": alone.robust[figures.curve.index(point)] for alone in several}
+    if point.robust_plain is not None and point.robust_confident is not None:
+        counts |= {"right": point.robust_plain, "right and confident": point.robust_confident}
+    beside = "; ".join(f"{name} {percent(count / total)}" for name, count in counts.items())
+    lines = [
+        words.success if record.criterion != "untargeted" else None,
+        beside and f"At {format_eps(point.eps)}, at most: {beside}.",
+        *(str(finding) for finding in figures.findings if not finding.doubt),
+        words.plain_pgd,
+        words.audit,
+    ]
+    return [line for line in lines if line]
 
 
 def show_check(found: "Check") -> None:
@@ -58,8 +84,11 @@ def show_check(found: "Check") -> None:
     table = Table(box=None, show_header=False, pad_edge=False)
     for title, text in rows.items():
         table.add_row(title, printable(text))
-    unstable = ["The model's scores vary from call to call, so a run would be inconclusive."] if model.unstable else []
-    _print(table, [*unstable, *found.remarks])
+    remarks = {
+        "The model's scores vary from batch to batch, so a run would be inconclusive.": model.unstable,
+        "The model is random, so attacks will average over draws.": model.random,
+    }
+    _print(table, [*(remark for remark, applies in remarks.items() if applies), *found.remarks])
 
 
 def _print(table: Table, lines: list[str]) -> None:

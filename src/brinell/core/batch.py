@@ -40,14 +40,14 @@ def as_images(images: Any) -> Tensor:
     return unit_range(images)
 
 
-def as_labels(labels: Any, count: int) -> Tensor:
+def as_labels(labels: Any, count: int, what: str = "labels") -> Tensor:
     labels = as_tensor(labels).cpu()
     if labels.numel() != count:
         raise InputError(
-            f"The labels have shape {tuple(labels.shape)}: give one class number for each of {count} images."
+            f"The {what} have shape {tuple(labels.shape)}: give one class number for each of {count} images."
         )
     if labels.is_floating_point() and (labels != labels.round()).any():
-        raise InputError("Some labels are not whole numbers: give each image's class number.")
+        raise InputError(f"Some {what} are not whole numbers: give each image's class number.")
     return torch.reshape(labels, (count,)).long()
 
 

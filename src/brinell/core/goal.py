@@ -37,10 +37,11 @@ class Goal:
     def __getitem__(self, rows: Tensor | slice) -> Self:
         return dataclasses.replace(self, labels=self.labels[rows], wanted=self.wanted[rows])
 
-    def lead(self, logits: Tensor) -> Tensor:
-        """The logit that a wanted class must pass."""
+    def lead(self, logits: Tensor, blur: Tensor | None = None) -> Tensor:
+        """The logit that a wanted class must pass. With `blur`, all classes about that near the top have a share."""
         if self.aimed:
-            return logits.masked_fill(self.wanted, -torch.inf).amax(1)
+            others = logits.masked_fill(self.wanted, -torch.inf)
+            return others.amax(1) if blur is None else (others / blur[:, None]).logsumexp(1) * blur
         own = logits.gather(1, self.labels[:, None])[:, 0]
         if self.confidence is None:
             return own

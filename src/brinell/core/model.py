@@ -1,12 +1,14 @@
 """The only way to reach a network."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
 from brinell.core.margins import predictions
+from brinell.core.soft_backward import SoftBackward
 
 Forward = Callable[[Tensor], Tensor]
 Loss = Callable[[Tensor, Tensor], Tensor]
@@ -48,17 +50,32 @@ class Model:
     """The network without the blocking step in front, whose failures may transfer."""
     draws: int = 1
     """More than 1 for a random model: logits and gradients are then means over this many draws."""
+    sigmoid_per_class: bool = False
+    """Whether a class's probability is the sigmoid of its own logit, and not a softmax."""
+    mends_gradients: bool = True
     passes: int = 0
     undefined_gradients: int = 0
     """Gradients that held NaN or inf, and were taken again just inside [0, 1]."""
 
     def logits(self, images: Tensor) -> Tensor:
+        return (
+            self.draw(images)
+            if self.draws == 1
+            else torch.stack([self.draw(images) for _ in range(self.draws)]).mean(0)
+        )
+
+    def draw(self, images: Tensor) -> Tensor:
+        """One call of the deployed model, as a user would make it."""
         return self._forward(self.deployed, images)
+
+    def screen(self, images: Tensor) -> Tensor:
+        """Logits from the cheapest faithful copy."""
+        return self._forward(self.quick, images) if self.quick and self.draws == 1 else self.logits(images)
 
     def classify(self, images: Tensor) -> Tensor:
         """The deployed model's predictions. It is asked only for near ties and a sample, while those agree."""
-        if self.quick is None:
-            return predictions(self.logits(images))
+        if self.quick is None or self.draws > 1:
+            return predictions(self.draw(images))
         logits = self._forward(self.quick, images)
         answers, top = predictions(logits), logits.topk(2).values
         near_tie = ~(top[:, 0] - top[:, 1] > _NEAR_TIE * self.noise)
@@ -72,18 +89,39 @@ class Model:
         with torch.no_grad():
             return torch.cat([forward(part).detach() for part in images.split(self.batch_size)])
 
-    def gradients(self, images: Tensor, loss: Loss) -> tuple[Tensor, Tensor]:
-        """Return the logits, and the gradient of each image's loss."""
-        each = torch.arange(len(images), device=images.device)
-        logits, gradient = self._differentiate(images, loss, each)
-        undefined = each[~gradient.flatten(1).sum(1).isfinite()]
-        if len(undefined):
-            self.undefined_gradients += len(undefined)
-            retried = self._differentiate(images[undefined].clamp(_NUDGE, 1 - _NUDGE), loss, undefined)[1]
-            gradient[undefined] = retried.nan_to_num(0, 0, 0)
-        return logits if self.faithful else self.logits(images), gradient
+    @contextmanager
+    def using(self, stand_in: Forward, *, faithful: bool = True) -> Iterator[None]:
+        """Take gradients from another stand-in for a while."""
+        usual = self.stand_in, self.faithful
+        self.stand_in, self.faithful = stand_in, self.faithful and faithful
+        try:
+            yield
+        finally:
+            self.stand_in, self.faithful = usual
 
-    def _differentiate(self, images: Tensor, loss: Loss, index: Tensor) -> tuple[Tensor, Tensor]:
+    def gradients(self, images: Tensor, loss: Loss, softness: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Return the logits, and the gradient of each image's loss. `softness` is that of a SoftBackward."""
+        logits, gradient = self._gradients_of_one_draw(images, loss, softness)
+        for done in range(2, self.draws + 1):
+            more = self._gradients_of_one_draw(images, loss, softness)
+            logits, gradient = logits * (1 - 1 / done) + more[0] / done, gradient.lerp_(more[1], 1 / done)
+        return logits, gradient
+
+    def _gradients_of_one_draw(self, images: Tensor, loss: Loss, softness: Tensor | None) -> tuple[Tensor, Tensor]:
+        each = torch.arange(len(images), device=images.device)
+        logits, gradient = self._differentiate(images, loss, softness, each)
+        undefined = each[~gradient.flatten(1).sum(1).isfinite()]
+        if len(undefined) and not self.mends_gradients:
+            gradient = gradient.nan_to_num(0, 0, 0)
+        elif len(undefined):
+            self.undefined_gradients += len(undefined)
+            retried = self._differentiate(images[undefined].clamp(_NUDGE, 1 - _NUDGE), loss, softness, undefined)[1]
+            gradient[undefined] = retried.nan_to_num(0, 0, 0)
+        return logits if self.faithful else self.draw(images), gradient
+
+    def _differentiate(
+        self, images: Tensor, loss: Loss, softness: Tensor | None, index: Tensor
+    ) -> tuple[Tensor, Tensor]:
         assert self.stand_in is not None
         self.passes += 2 * len(images)
         all_logits, gradient = [], torch.empty_like(images)
@@ -91,7 +129,8 @@ class Model:
             part = slice(start, start + self.batch_size)
             with torch.enable_grad():
                 points = images[part].detach().requires_grad_()
-                logits = self.stand_in(points)
+                with nullcontext() if softness is None else SoftBackward(softness[index[part]]):
+                    logits = self.stand_in(points)
                 (gradient[part],) = torch.autograd.grad(loss(logits, index[part]).sum(), points)
             all_logits.append(logits.detach())
         return torch.cat(all_logits), gradient

@@ -11,6 +11,7 @@ from torch.nn import functional
 from brinell.core.batch import to_eight_bit
 
 _BLOCKS = 8
+_SPARSE_NOISE = 10
 _TINY = 1e-37
 # Adding a change to float32 pixels rounds each of them, and a sum over pixels must still be within eps.
 _INSIDE = 1 - 4e-6
@@ -130,6 +131,12 @@ class L1(Norm):
         share = (budget - less.sum(1)) / (more - less).sum(1).clamp_min(_TINY)
         moves = less.lerp_(more, share.clamp(0, 1)[:, None])
         return moves.view(images.shape).copysign_(change).add_(images).clamp_(0, 1)
+
+    def sample(self, images: Tensor, eps: Tensor, generator: torch.Generator) -> Tensor:
+        """A random corner: a few pixels, each moved all the way."""
+        return self.project(
+            images + _SPARSE_NOISE * torch.randn(images.shape, generator=generator).to(images), images, eps
+        )
 
 
 def _vector_size(values: Tensor, order: float) -> Tensor:

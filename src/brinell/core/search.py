@@ -1,6 +1,8 @@
 """The judge. Attacks only propose points; this decides which are failures and keeps the closest."""
 
+import copy
 from collections.abc import Sequence
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -17,32 +19,60 @@ class Search:
     """The state of an attack on some images, over a grid of radii."""
 
     def __init__(self, model: Model, images: Tensor, goal: Goal, norm: Norm, grid: Sequence[float], seed: int) -> None:
-        if model.eight_bit:
-            images = to_eight_bit(images)
-            grid = [floor_to_level(eps) for eps in grid] if isinstance(norm, Linf) else grid
+        images = to_eight_bit(images) if model.eight_bit else images
         self.model, self.images, self.goal, self.norm = model, images, goal, norm
         self.generator = torch.Generator().manual_seed(seed)
-        self.radii = torch.tensor(sorted({0.0, *grid}), dtype=torch.float64, device=images.device)
+        self.radii = torch.tensor(searched_radii(model, norm, grid), dtype=torch.float64, device=images.device)
         """The grid with 0 in front. An image's level is an index into this."""
         self.clean_logits = model.logits(images)
         self.clean_margin = goal.margin(self.clean_logits)
-        self.prediction = predictions(self.clean_logits)
-        self.adversarial = images.clone()
-        right = (self.prediction == goal.labels) & ~goal.reached(self.clean_logits)
-        self.distance = torch.where(right, torch.inf, 0.0).double()
-        self.attacked = right & goal.wanted.any(1)
+        self._right = (predictions(self.clean_logits) == goal.labels) & ~goal.reached(self.clean_logits)
+        self.attacked = self._right & goal.wanted.any(1)
         """The images that a success rate divides by."""
+        self.ceiling = self.attacked * (len(self.radii) - 1)
+        """The highest level at which each image is to be searched."""
         self.rejected = 0
         """Points from a user's attack that lay outside the ball or [0, 1]."""
+        self.forget()
+
+    def forget(self) -> None:
+        """Drop every failure found."""
+        self.adversarial, self.prediction = self.images.clone(), predictions(self.clean_logits)
+        self.distance = torch.where(self._right, torch.inf, 0.0).double()
+        self.rival = self.goal.margins(self.clean_logits).argmin(1)
+        """The wanted class that leads at `adversarial`."""
+
+    def alone(self) -> Self:
+        """A search of the same images that has found nothing yet."""
+        fresh = copy.copy(self)
+        fresh.forget()
+        return fresh
+
+    def take_over(self, other: Self) -> None:
+        """Keep, per image, the closer of the two searches' failures."""
+        closer = (other.distance < self.distance).nonzero()[:, 0]
+        for name in ("distance", "adversarial", "prediction", "rival"):
+            getattr(self, name)[closer] = getattr(other, name)[closer]
+
+    def stay_below(self, known: Tensor) -> None:
+        """Leave out the radii at which an earlier search found these distances."""
+        self.ceiling = self.ceiling.minimum(self._level_of(known))
+
+    def _level_of(self, distance: Tensor) -> Tensor:
+        return torch.logical_not(within(distance[:, None], self.radii[1:])).sum(1)
 
     @property
     def level(self) -> Tensor:
         """The largest radius that each image still survives; 0 where nothing is left to search."""
-        return torch.logical_not(within(self.distance[:, None], self.radii[1:])).sum(1) * self.attacked
+        return self._level_of(self.distance).minimum(self.ceiling)
 
     def standing(self) -> Tensor:
         """The rows that still survive some radius."""
         return self.level.nonzero()[:, 0]
+
+    def broken(self) -> Tensor:
+        """The rows on which this search has found a failure."""
+        return ((self.distance > 0) & self.distance.isfinite()).nonzero()[:, 0]
 
     def survives(self, rows: Tensor, eps: Tensor) -> Tensor:
         return torch.logical_not(within(self.distance[rows], eps))
@@ -58,14 +88,19 @@ class Search:
         goal = self.goal[rows]
         return goal.reached(logits) & (goal.margin(logits) <= -self.model.noise)
 
+    def as_sent(self, rows: Tensor, points: Tensor) -> Tensor:
+        """The points as the deployed model can take them."""
+        if not self.model.eight_bit:
+            return points
+        return self.norm.on_levels(points, self.images[rows], self.size(rows, points))
+
     def query(self, rows: Tensor, points: Tensor) -> Tensor:
         """Score points on the deployed model, keep those that are closer failures, return the logits."""
-        if self.model.eight_bit:
-            points = self.norm.on_levels(points, self.images[rows], self.size(rows, points))
+        points = self.as_sent(rows, points)
         logits = self.model.logits(points)
         failed = self.fails(rows, logits).nonzero()[:, 0]
         if len(failed):
-            self._keep_closest(rows[failed], points[failed], predictions(logits[failed]))
+            self.keep_closest(rows[failed], points[failed], logits[failed])
         return logits
 
     def propose(self, rows: Tensor, points: Tensor, logits: Tensor) -> None:
@@ -74,14 +109,21 @@ class Search:
         if len(suspects):
             self.query(rows[suspects], points[suspects])
 
-    def _keep_closest(self, rows: Tensor, points: Tensor, answers: Tensor) -> None:
+    def keep_closest(self, rows: Tensor, points: Tensor, logits: Tensor) -> None:
+        """For points that the deployed model has failed on, with these logits."""
         distance, flat = self.size(rows, points), points.flatten(1)
         valid = (flat.amin(1) >= 0) & (flat.amax(1) <= 1) & within(distance, self.radii[-1])
         closer = (valid & (distance < self.distance[rows])).nonzero()[:, 0]
         closest = closer[best_per_row(rows[closer], distance[closer])]
-        rows = rows[closest]
-        self.distance[rows], self.prediction[rows] = distance[closest], answers[closest]
-        self.adversarial[rows] = points[closest]
+        rows, logits = rows[closest], logits[closest]
+        self.distance[rows], self.adversarial[rows] = distance[closest], points[closest]
+        self.prediction[rows], self.rival[rows] = predictions(logits), self.goal[rows].margins(logits).argmin(1)
+
+
+def searched_radii(model: Model, norm: Norm, grid: Sequence[float]) -> list[float]:
+    """0, then the grid as far as the model can tell its radii apart."""
+    whole_levels = model.eight_bit and isinstance(norm, Linf)
+    return sorted({0.0, *(map(floor_to_level, grid) if whole_levels else grid)})
 
 
 def best_per_row(rows: Tensor, values: Tensor) -> Tensor:

@@ -81,6 +81,18 @@ def match_labels(source: Source, count: int, names: Sequence[str] | None, ids: S
     return Labelling([order[label] for label in raw], tuple(map(str, distinct)), origin)
 
 
+def find_class(given: int | str, names: Sequence[str]) -> int:
+    """A class as the user names it in an option. Names win over numbers."""
+    found, number = _Lookup(names, ()).find(given) if isinstance(given, str) else [], _number(given)
+    if len(found) == 1:
+        return found[0]
+    if number is not None and 0 <= number < len(names):
+        return number
+    raise InputError(
+        f"{given!r} does not name exactly one class: use one of {some(names, 4)}, or a number up to {len(names) - 1}."
+    )
+
+
 def _number(label: int | str) -> int | None:
     """A whole number, also as a spreadsheet writes it: 7.0, 7,0 or 7.00E+00."""
     text = str(label).replace(",", ".")

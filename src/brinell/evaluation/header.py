@@ -27,14 +27,6 @@ def sweeps(setup: Setup) -> dict[str, SweepRecord]:
 
 def make_header(setup: Setup, digests: Mapping[str, Sequence[bytes]], pieces: int) -> Header:
     config, device = setup.config, setup.prepared.model.device
-    attack = AttackRecord(
-        norm=config.norm,
-        eps=config.eps,
-        method="auto",
-        version=engine.VERSION,
-        settings=engine.SETTINGS,
-        success="untargeted: the deployed model gives any class but the true one",
-    )
     return Header(
         started=datetime.now(UTC).isoformat(timespec="seconds"),
         note=config.note,
@@ -44,7 +36,7 @@ def make_header(setup: Setup, digests: Mapping[str, Sequence[bytes]], pieces: in
         probe=tuple(setup.prepared.probe_logits.nan_to_num(0, 0, 0).topk(2).values.flatten().tolist()),
         classes=setup.labelling.classes,
         data=_data_record(setup.test, digests[""], setup.labelling.origin),
-        attack=attack if "adversarial" in config.only else None,
+        attack=_attack_record(setup) if "adversarial" in config.only else None,
         natural=sweeps(setup),
         ood={name: _data_record(images, digests[name]) for name, images in setup.ood.items()},
         pieces=pieces,
@@ -53,6 +45,23 @@ def make_header(setup: Setup, digests: Mapping[str, Sequence[bytes]], pieces: in
         if device.type == "cuda"
         else f"CPU, {torch.get_num_threads()} threads",
         versions={"python": platform.python_version()} | _installed(),
+    )
+
+
+def _attack_record(setup: Setup) -> AttackRecord:
+    config, threat, descriptions = setup.config, setup.threat, setup.threat.descriptions()
+    return AttackRecord(
+        norm=config.norm,
+        eps=config.eps,
+        method=",".join(descriptions),
+        version=engine.VERSION,
+        settings=" ".join(descriptions.values()),
+        success=threat.success_in_words(setup.labelling.classes),
+        criterion=config.success,
+        classes=(threat.wanted, threat.sources),
+        confidence=threat.confidence,
+        effort=config.effort,
+        single_step=tuple(method.name for method in threat.methods if method.single_step),
     )
 
 

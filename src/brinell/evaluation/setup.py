@@ -9,8 +9,9 @@ from typing import Any
 from PIL import Image
 from torch import nn
 
+from brinell.attacks.threat import Threat, make_threat
 from brinell.config import Config
-from brinell.data.classes import Labelling, match_labels, read_classes
+from brinell.data.classes import Labelling, find_class, match_labels, read_classes
 from brinell.data.image_set import ImageSet
 from brinell.data.selection import choose, open_source
 from brinell.data.shaping import Shaping, shape_of
@@ -29,6 +30,7 @@ class Setup:
     prepared: Prepared
     record: ModelRecord
     labelling: Labelling
+    threat: Threat
     test: ImageSet
     ood: dict[str, ImageSet]
 
@@ -65,11 +67,15 @@ def set_up(model: Any, data: Any, config: Config) -> Iterator[Setup]:
             has_gradients=prepared.model.stand_in is not None,
             gradients=prepared.stand_in,
             unstable=prepared.unstable,
+            random=prepared.model.draws > 1,
+            preprocess=network.preprocess.name if network.preprocess else None,
         )
         # Unknown photos come in any size, and the model's is known by now.
         any_size = dataclasses.replace(shaping, resize_pictures=True)
         ood = {name: ImageSet(other, choose(other, config.limit), any_size) for name, other in unknown.items()}
-        yield Setup(config, prepared, record, labelling, dataclasses.replace(test, labels=labelling.labels), ood)
+        threat = make_threat(config, prepared.model, lambda given: find_class(given, labelling.classes))
+        test = dataclasses.replace(test, labels=labelling.labels)
+        yield Setup(config, prepared, record, labelling, threat, test, ood)
 
 
 def _try_shapes(

@@ -2,13 +2,16 @@
 
 import itertools
 import logging
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from brinell.evaluation.plan import Task, datasets, perform
+from brinell.evaluation.plan import Task, datasets, perform, rounds
 from brinell.evaluation.setup import Setup
+from brinell.evaluation.so_far import SoFar
 from brinell.progress import OnProgress
 from brinell.store.database import Store
+from brinell.store.records import Piece
 
 log = logging.getLogger(__name__)
 
@@ -24,28 +27,45 @@ def read_digests(setup: Setup, on_progress: OnProgress) -> dict[str, list[bytes]
     return digests
 
 
-def run_tasks(
-    setup: Setup, tasks: Sequence[Task], digests: Mapping[str, Sequence[bytes]], store: Store, on_progress: OnProgress
-) -> None:
+def run_rounds(setup: Setup, digests: Mapping[str, Sequence[bytes]], store: Store, on_progress: OnProgress) -> None:
     """Do the tasks that the store lacks."""
-    sets = datasets(setup)
-    stored = {(piece.stage, piece.shard) for piece in store.pieces()}
+    for plan in rounds(setup):
+        so_far, stored = SoFar.read(setup, store), {(piece.stage, piece.shard) for piece in store.pieces()}
+        tasks = plan(setup, so_far)
+        progress = _Progress(tasks, on_progress)
+        for (dataset, positions), same_images in itertools.groupby(tasks, lambda task: (task.dataset, task.positions)):
+            batch = None
+            for task in same_images:
+                if (task.stage, task.shard) in stored:
+                    pass
+                elif positions:
+                    batch = batch or datasets(setup)[dataset].batch(positions)
+                    store.add(piece := perform(setup, task, batch, digests, so_far, partial(progress.report, task)))
+                    log.info(
+                        "%s, %d images from %d: %d passes in %.1f s %s",
+                        *(task.stage, len(positions), positions[0], piece.passes, piece.seconds, piece.details or ""),
+                    )
+                else:
+                    store.add(Piece(task.stage, task.shard))
+                progress.finish(task)
 
-    def report(task: Task, share: float) -> None:
-        on_progress(task.stage, task.positions.start + share * len(task.positions), len(sets[task.dataset]))
 
-    for task in tasks:
-        if task.shard == 0:
-            report(task, 0)
-    for (dataset, positions), shard_tasks in itertools.groupby(tasks, lambda task: (task.dataset, task.positions)):
-        batch = None
-        for task in shard_tasks:
-            if (task.stage, task.shard) not in stored:
-                batch = batch or sets[dataset].batch(positions)
-                piece = perform(setup, task, batch, digests, partial(report, task))
-                store.add(piece)
-                log.info(
-                    "%s, images %d to %d: %d passes in %.1f s %s",
-                    *(task.stage, positions[0], positions[-1], piece.passes, piece.seconds, piece.details or ""),
-                )
-            report(task, 1)
+class _Progress:
+    """Counts the images of each stage that has any."""
+
+    def __init__(self, tasks: Sequence[Task], on_progress: OnProgress) -> None:
+        self._on_progress, self._done, self._totals = on_progress, Counter[str](), Counter[str]()
+        for task in tasks:
+            self._totals[task.stage] += len(task.positions)
+        for stage, total in (+self._totals).items():
+            on_progress(stage, 0, total)
+
+    def report(self, task: Task, share: float) -> None:
+        if task.positions:
+            self._on_progress(
+                task.stage, self._done[task.stage] + share * len(task.positions), self._totals[task.stage]
+            )
+
+    def finish(self, task: Task) -> None:
+        self.report(task, 1)
+        self._done[task.stage] += len(task.positions)

@@ -11,8 +11,10 @@ from brinell.config import Config, OutputKind
 from brinell.core.model import Model
 from brinell.errors import InputError, first_line
 from brinell.models.network import Network
+from brinell.models.randomness import DRAWS, first_and_spread
 from brinell.models.scorer import Scorer
-from brinell.models.stand_in import choose_stand_in, gap
+from brinell.models.stand_in import choose_stand_in
+from brinell.models.trial import gap
 
 PROBE_IMAGES = 4
 
@@ -26,11 +28,10 @@ _UNSTABLE = 0.05
 class Prepared:
     model: Model
     output_kind: OutputKind
-    sigmoid_per_class: bool
     stand_in: str
     """Where gradients come from or, where the model has no stand-in, why there are none."""
     unstable: bool
-    """Whether the same image gets different scores from call to call, or from batch to batch."""
+    """Whether the same image gets different scores in one batch and another, without being random."""
     probe_logits: Tensor
 
 
@@ -42,8 +43,8 @@ def prepare(network: Network, modules: list[nn.Module], images: Tensor, config: 
     try:
         scorer.dtype = scorer.detect_dtype(probe)
         scorer.kind = config.output_kind or scorer.detect_kind(probe)
+        logits, spread = first_and_spread(deployed, probe)
         with torch.no_grad():
-            logits, again = deployed(probe), deployed(probe)
             alone = torch.cat([deployed(image[None]) for image in probe[:2]])
     except InputError:
         raise
@@ -56,7 +57,8 @@ def prepare(network: Network, modules: list[nn.Module], images: Tensor, config: 
 
     scale = float(logits.topk(2).values.abs().amax(1).nanmedian().nan_to_num(0, 0, 0))
     jitter = gap(alone, logits[:2])
-    unstable = gap(again, logits) > _FAITHFUL * scale or jitter > _UNSTABLE * scale
+    random = spread > _FAITHFUL * scale
+    unstable = not random and jitter > _UNSTABLE * scale
     model = Model(
         deployed,
         None,
@@ -64,18 +66,22 @@ def prepare(network: Network, modules: list[nn.Module], images: Tensor, config: 
         network.device,
         config.batch_size or _batch_size(probe),
         # Integer arithmetic is exact, and its ties are real wrong answers.
-        noise=max(0 if network.quantised else _ROUNDING * scale, 0 if unstable else 4 * jitter),
+        noise=max(0 if network.quantised else _ROUNDING * scale, 0 if random or unstable else 4 * max(jitter, spread)),
         eight_bit=network.eight_bit,
+        draws=DRAWS if random else 1,
+        sigmoid_per_class=scorer.sigmoid_per_class,
     )
     stand_in = choose_stand_in(model, scorer, probe, logits, _FAITHFUL * scale)
     model.passes += scorer.passes
-    return Prepared(model, scorer.kind, scorer.sigmoid_per_class, stand_in, unstable, logits)
+    return Prepared(model, scorer.kind, stand_in, unstable, logits)
 
 
 def model_hash(network: Network, modules: list[nn.Module], prepared: Prepared) -> str:
     digest = hashlib.sha256(b"".join(network.source))
     tensors = [leaf for leaf in tree_leaves([module.state_dict() for module in modules]) if isinstance(leaf, Tensor)]
-    if not network.source and not (tensors and isinstance(network.forward, nn.Module)):
+    digest.update(network.preprocess.source if network.preprocess else b"")
+    unnamed_step = network.preprocess and not network.preprocess.source
+    if unnamed_step or (not network.source and not (tensors and isinstance(network.forward, nn.Module))):
         # A function or a frozen module may hold weights anywhere, so it is also known by its answers.
         tensors.append(prepared.probe_logits)
     for tensor in tensors:

@@ -18,8 +18,6 @@ from brinell.models.preprocess import Preprocess
 from brinell.models.scorer import Scorer
 from brinell.models.trial import Trial, differentiate, gap
 
-__all__ = ["choose_stand_in", "gap"]
-
 # A quantised or half-precision graph and its float copy still agree this well.
 _LEAST_CORRELATION = 0.9
 _FASTER = ", rearranged for speed"

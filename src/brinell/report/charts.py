@@ -13,8 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 from scipy import special
 
-from brinell.analysis.statistics import Interval
-from brinell.analysis.summary import CurvePoint, Sweep
+from brinell.analysis.summary import CurvePoint, Interval, Sweep
 from brinell.eps import format_eps
 from brinell.report.wording import strength_text
 from brinell.store.run import Array

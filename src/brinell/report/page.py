@@ -8,6 +8,8 @@ import jinja2
 from brinell.analysis.summary import Summary
 from brinell.eps import format_eps
 from brinell.report import charts, wording
+from brinell.report.attack_wording import AttackWords
+from brinell.report.cards import cards
 from brinell.store.records import EXAMPLES, Picture
 from brinell.store.run import Run
 
@@ -33,7 +35,6 @@ def render_page(run: Run, summary: Summary, *, pictures: bool) -> str:
         "percent": wording.percent,
         "span": wording.span,
         "eps": format_eps,
-        "distance": wording.distance_text,
         "count": "{:,}".format,
         "png": lambda content: "data:image/png;base64," + base64.b64encode(content).decode(),
     }
@@ -44,6 +45,8 @@ def render_page(run: Run, summary: Summary, *, pictures: bool) -> str:
         summary=summary,
         charts=charts,
         wording=wording,
+        cards=cards(summary),
+        words=summary.adversarial and AttackWords(summary, summary.adversarial),
         pictures=pictures,
         easiest=examples[: min(EXAMPLES, len(examples) - hardest)],
         hardest=examples[::-1][:hardest],

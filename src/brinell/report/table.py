@@ -5,6 +5,7 @@ import io
 
 from scipy import special
 
+from brinell.store.records import ALONE
 from brinell.store.run import Run
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -22,6 +23,9 @@ def render_table(run: Run) -> str:
         columns["distance"] = attacks.distances.tolist()
         columns["distance_8bit"] = attacks.distances_8bit.tolist()
         columns["attacked_prediction"] = [_as_text(run.class_name(answer)) for answer in attacks.predictions]
+    for name, distances in run.measures.items():
+        if name.startswith(ALONE):
+            columns[f"distance_{name.removeprefix(ALONE)}"] = distances.tolist()
     file = io.StringIO()
     csv.writer(file).writerows([columns, *zip(*columns.values(), strict=True)])
     return file.getvalue()

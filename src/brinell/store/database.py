@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from brinell.errors import InputError, first_line
-from brinell.store.records import Answer, Attacked, Corrupted, Header, Picture, Piece
+from brinell.store.records import Answer, Attacked, Corrupted, Header, Measure, Picture, Piece
 
-FORMAT = 1
+FORMAT = 2
 STORE_NAME = "run.sqlite"
 
 _APPLICATION_ID = int.from_bytes(b"Brin")
-_TABLES = {Answer: "answers", Attacked: "attacked", Corrupted: "corrupted", Picture: "pictures"}
+_TABLES = {Answer: "answers", Attacked: "attacked", Measure: "measures", Corrupted: "corrupted", Picture: "pictures"}
+_MEASURES = "measures (name TEXT, position INTEGER, value REAL, PRIMARY KEY (name, position))"
 _SCHEMA = f"""
 BEGIN;
 PRAGMA application_id = {_APPLICATION_ID};
@@ -25,6 +26,7 @@ CREATE TABLE pieces (stage TEXT, shard INTEGER, passes INTEGER, seconds REAL, de
 CREATE TABLE answers (dataset TEXT, position INTEGER, name TEXT, digest BLOB, label INTEGER,
     prediction INTEGER, log_odds REAL, PRIMARY KEY (dataset, position));
 CREATE TABLE attacked (position INTEGER PRIMARY KEY, distance REAL, distance_8bit REAL, prediction INTEGER);
+CREATE TABLE {_MEASURES};
 CREATE TABLE corrupted (kind TEXT, position INTEGER, predictions BLOB, PRIMARY KEY (kind, position));
 CREATE TABLE pictures (position INTEGER PRIMARY KEY, clean BLOB, attacked BLOB, difference BLOB);
 COMMIT;
@@ -53,7 +55,10 @@ class Store:
             self._connection.execute("INSERT INTO header VALUES (?)", [header.model_dump_json()])
 
     def add(self, piece: Piece) -> None:
+        """A row replaces an earlier one about the same image, and a closer failure outdates its pictures."""
         with self._connection:
+            attacked = [(row.position,) for row in piece.rows if isinstance(row, Attacked)]
+            self._connection.executemany("DELETE FROM pictures WHERE position = ?", attacked)
             self._insert("pieces", (piece.stage, piece.shard, piece.passes, piece.seconds, json.dumps(piece.details)))
             for row in piece.rows:
                 self._insert(_TABLES[type(row)], row)
@@ -73,7 +78,7 @@ class Store:
         return [record(*row) for row in self._connection.execute(query, equal)]
 
     def _insert(self, table: str, row: tuple[object, ...]) -> None:
-        self._connection.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(row))})", row)  # noqa: S608
+        self._connection.execute(f"REPLACE INTO {table} VALUES ({', '.join('?' * len(row))})", row)  # noqa: S608
 
 
 def check_run_folder(folder: Path) -> None:
@@ -115,5 +120,9 @@ def _prepare(connection: sqlite3.Connection, file: Path | str, write: bool) -> N
     application, version = connection.execute("SELECT * FROM pragma_application_id, pragma_user_version").fetchone()
     if application != _APPLICATION_ID:
         raise InputError(f"{file} was not written by Brinell: choose another folder.")
-    if version != FORMAT:
-        raise InputError(f"{file} has format {version} and this Brinell reads format {FORMAT}: upgrade Brinell.")
+    if version > FORMAT:
+        raise InputError(f"{file} has format {version} and this Brinell reads up to format {FORMAT}: upgrade Brinell.")
+    if version == 1:
+        # It lacks one table. A reader leaves the file as it is.
+        lasting = f"BEGIN; CREATE TABLE {_MEASURES}; PRAGMA user_version = 2; COMMIT;"
+        connection.executescript(lasting if write else f"CREATE TEMP TABLE {_MEASURES}")

@@ -1,13 +1,31 @@
 """What a run stores."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
+from brinell.findings import Finding
+
 EXAMPLES = 4
 """How many of its easiest and of its hardest images a run can show."""
+
+# The stages of an attack, in the order in which they run.
+SEARCH, PLAIN_PGD, AUDIT, WIDER_SEARCH, SECOND_AUDIT = (
+    "adversarial",
+    "plain PGD",
+    "audit",
+    "wider search",
+    "second audit",
+)
+
+# The names of measures. PLAIN_PGD is one too.
+COUNTS = "counts in the success rate"
+ALONE = "distance by "
+WITH_THRESHOLD, WITHOUT_THRESHOLD = "distance with the threshold", "distance without the threshold"
+HELD_CLEAN, HELD_ATTACKED = "share of draws held, clean", "share of draws held, attacked"
 
 
 class ModelRecord(BaseModel):
@@ -24,6 +42,9 @@ class ModelRecord(BaseModel):
     gradients: str
     """Where they came from, or why there were none."""
     unstable: bool
+    """Whether one image's scores vary in a way that the run could not allow for."""
+    random: bool = False
+    preprocess: str | None = None
 
 
 class DataRecord(BaseModel):
@@ -38,9 +59,25 @@ class AttackRecord(BaseModel):
     norm: str
     eps: tuple[float, ...]
     method: str
+    """The names of the attacks, with commas between."""
     version: int
     settings: str
     success: str
+    criterion: str = "untargeted"
+    classes: tuple[tuple[int, ...], tuple[int, ...]] = ((), ())
+    """Those that the attacker wants, and those that it starts from if not all."""
+    confidence: float | None = None
+    effort: str = "standard"
+    single_step: tuple[str, ...] = ()
+    """Those of the attacks that take one step."""
+
+    @property
+    def names(self) -> list[str]:
+        return self.method.split(",")
+
+    @property
+    def only_single_step(self) -> bool:
+        return self.method == ",".join(self.single_step) and self.effort != "thorough"
 
 
 class SweepRecord(BaseModel):
@@ -75,6 +112,8 @@ class Header(BaseModel):
     def differences(self, other: "Header") -> list[str]:
         """What would make the two runs' outcomes differ, under names that a message can use."""
         ours, theirs = self._identity(), other._identity()
+        if (self.attack is None) != (other.attack is None):
+            return ["attack"]
         if named := [name for name in ours if ours[name] != theirs[name]]:
             return named
         rounding = 1e-4 * max(map(abs, self.probe))
@@ -82,13 +121,17 @@ class Header(BaseModel):
         return [] if same else ["model's answers"]
 
     def _identity(self) -> dict[str, Any]:
-        model = self.model
+        model, attack = self.model, self.attack
         return {
             "model": model.sha256,
             "preprocessing": (model.input, model.resizing, model.mean, model.std, model.output_kind, model.output),
             "data": self.data.sha256,
-            "attack": self.attack and (self.attack.norm, self.attack.method, self.attack.version),
-            "eps": self.attack and self.attack.eps,
+            "attack": attack and (attack.method, attack.version, attack.settings if attack.method != "auto" else ""),
+            "norm": attack and attack.norm,
+            "eps": attack and attack.eps,
+            "effort": attack and attack.effort,
+            "criterion": attack and (attack.criterion, attack.classes),
+            "confidence": attack and attack.confidence,
             "natural sweeps": {name: sweep.strengths for name, sweep in self.natural.items()},
             "unknown inputs": {name: data.sha256 for name, data in self.ood.items()},
             "seed": self.seed,
@@ -114,6 +157,14 @@ class Attacked(NamedTuple):
     prediction: int
 
 
+class Measure(NamedTuple):
+    """One more number about an attacked image."""
+
+    name: str
+    position: int
+    value: float
+
+
 class Corrupted(NamedTuple):
     kind: str
     position: int
@@ -130,7 +181,7 @@ class Picture(NamedTuple):
     difference: bytes
 
 
-Row = Answer | Attacked | Corrupted | Picture
+Row = Answer | Attacked | Measure | Corrupted | Picture
 
 
 @dataclass
@@ -143,3 +194,30 @@ class Piece:
     passes: int = 0
     seconds: float = 0.0
     details: dict[str, Any] = field(default_factory=dict)
+
+
+class SearchNotes(BaseModel):
+    """The details of a search's piece."""
+
+    random_searched: int = 0
+    findings: list[Finding] = []
+    rejected: dict[str, int] = {}
+
+
+class AuditNotes(BaseModel):
+    """The details of an audit's piece."""
+
+    images: int
+    survivors: int
+    found: dict[str, int]
+    settings: str
+
+
+def search_notes(pieces: Sequence[Piece]) -> list[SearchNotes]:
+    return [SearchNotes(**piece.details) for piece in pieces if piece.stage in (SEARCH, WIDER_SEARCH)]
+
+
+def audit_notes(pieces: Sequence[Piece]) -> list[AuditNotes]:
+    """Of the audits that ran, the first one first."""
+    ran = {piece.stage: piece.details for piece in pieces if piece.details}
+    return [AuditNotes(**ran[stage]) for stage in (AUDIT, SECOND_AUDIT) if stage in ran]

@@ -1,5 +1,6 @@
 """A finished run, read back as arrays."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 
 from brinell.errors import InputError
 from brinell.store.database import Store
-from brinell.store.records import Answer, Attacked, Corrupted, Header, Picture, Piece
+from brinell.store.records import Answer, Attacked, Corrupted, Header, Measure, Picture, Piece
 
 Array = NDArray[Any]
 
@@ -35,6 +36,7 @@ class Run:
     pieces: list[Piece]
     clean: Answers
     attacks: Attacks | None
+    measures: dict[str, Array]
     natural: dict[str, Array]
     """Per corruption, predictions by image and strength."""
     ood: dict[str, Answers]
@@ -54,6 +56,7 @@ def read_run(store: Store) -> Run:
         pieces,
         _answers(store, ""),
         Attacks(*(np.array(column) for column in list(zip(*attacked, strict=True))[1:])) if attacked else None,
+        _measures(store),
         {
             kind: np.stack([np.frombuffer(row.predictions, "<i4") for row in store.rows(Corrupted, kind=kind)])
             for kind in header.natural
@@ -61,6 +64,13 @@ def read_run(store: Store) -> Run:
         {name: _answers(store, name) for name in header.ood},
         store.rows(Picture),
     )
+
+
+def _measures(store: Store) -> dict[str, Array]:
+    columns = defaultdict(list)
+    for row in store.rows(Measure):
+        columns[row.name].append(row.value)
+    return {name: np.array(values) for name, values in columns.items()}
 
 
 def _answers(store: Store, dataset: str) -> Answers:

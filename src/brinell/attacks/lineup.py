@@ -1,0 +1,72 @@
+"""Run a threat's attacks on a search: each one alone, keeping the worst case per image."""
+
+from dataclasses import dataclass, field
+from functools import partial
+
+from torch import Tensor
+
+from brinell.attacks.engine import Engine
+from brinell.attacks.named.autoattack import AutoAttack
+from brinell.attacks.named.catalogue import Method
+from brinell.attacks.named.random_search import SquareAttack
+from brinell.attacks.symptoms import symptoms
+from brinell.attacks.threat import AUTO, Threat
+from brinell.attacks.vote import settle
+from brinell.core.search import Search
+from brinell.findings import Finding, merged
+from brinell.progress import OnShare
+
+
+@dataclass
+class Outcome:
+    distances: dict[str, Tensor] = field(default_factory=dict)
+    """What each attack found alone."""
+    findings: list[Finding] = field(default_factory=list)
+    rejected: dict[str, int] = field(default_factory=dict)
+    """By attack, the points that were not counted because they lay outside the ball or [0, 1]."""
+    random_searched: int = 0
+
+
+def run_attacks(
+    threat: Threat,
+    search: Search,
+    on_progress: OnShare = lambda _: None,
+    *,
+    distances: bool = False,
+    wider: bool = False,
+) -> Outcome:
+    """`distances` and `wider` are those of the Engine; a wider search leaves the named attacks out."""
+    outcome, effort, undefined = Outcome(), threat.config.effort, search.model.undefined_gradients
+    turns: dict[str, Method | None] = {AUTO: None} if threat.auto else {}
+    turns |= {method.name: method for method in threat.methods if not wider}
+    for done, (name, method) in enumerate(turns.items()):
+        alone, report = search.alone(), partial(_share_of_turn, on_progress, done, len(turns))
+        if method is None:
+            engine = Engine(alone, report, quick=effort == "quick", wider=wider, distances=distances).run()
+            outcome.findings, outcome.random_searched = engine.findings, engine.random_searched
+        else:
+            method.run(alone, report)
+        settle(alone)
+        search.take_over(alone)
+        outcome.distances[name] = alone.distance
+        outcome.rejected |= {name: alone.rejected} if alone.rejected else {}
+    if effort == "thorough" and not wider:
+        _ensemble_on_survivors(search)
+    outcome.findings = merged([*symptoms(search, search.model.undefined_gradients > undefined), *outcome.findings])
+    return outcome
+
+
+def _share_of_turn(on_progress: OnShare, done: int, turns: int, share: float) -> None:
+    on_progress((done + share) / turns)
+
+
+def _ensemble_on_survivors(search: Search) -> None:
+    """Each at the largest radius that it survives, and again wherever it then drops."""
+    ensemble = SquareAttack() if search.model.stand_in is None else AutoAttack()
+    rows = search.standing()
+    while len(rows):
+        alone, before = search.alone(), search.level
+        ensemble.attack(alone, rows, search.radii[before[rows]])
+        settle(alone)
+        search.take_over(alone)
+        rows = ((search.level < before) & (search.level > 0)).nonzero()[:, 0]

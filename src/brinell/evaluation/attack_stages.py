@@ -1,0 +1,142 @@
+"""The stages that attack: the main search, plain PGD for comparison, the audit and the wider search."""
+
+import io
+from dataclasses import dataclass
+
+from PIL import Image
+from torch import Tensor
+
+from brinell.attacks.audit import audit, auditors
+from brinell.attacks.lineup import Outcome, run_attacks
+from brinell.attacks.plain_pgd import plain_pgd
+from brinell.attacks.refine import eight_bit_distances
+from brinell.attacks.vote import shares_held
+from brinell.core.batch import Batch, to_bytes
+from brinell.core.goal import Goal
+from brinell.core.norms import NORMS, rescaled
+from brinell.core.search import Search
+from brinell.eps import headline_eps
+from brinell.evaluation.setup import Setup
+from brinell.evaluation.so_far import SoFar
+from brinell.progress import OnShare
+from brinell.store import records
+from brinell.store.records import EXAMPLES, Attacked, AuditNotes, Measure, Picture, Piece, SearchNotes
+
+_SEARCH_SHARE = 0.8
+_LARGEST_PICTURE = (256, 256)
+
+
+@dataclass(frozen=True)
+class AttackStage:
+    """One piece of work on one batch. Its methods are the stages."""
+
+    setup: Setup
+    batch: Batch
+    seed: int
+    piece: Piece
+    on_progress: OnShare
+    so_far: SoFar
+
+    def search(self) -> None:
+        threat, search = self.setup.threat, self._search()
+        outcome = self._run(search)
+        if threat.confidence:
+            self._other_side_of_threshold(search)
+        self._record_failures(search, range(len(search.images)))
+        if threat.config.success != "untargeted":
+            self._measure(records.COUNTS, search.attacked)
+        if threat.methods:
+            for name, distance in outcome.distances.items():
+                self._measure(records.ALONE + name, distance)
+        if search.model.draws > 1:
+            self._measure(records.HELD_CLEAN, shares_held(search, search.images))
+
+    def plain_pgd(self) -> None:
+        config, batch = self.setup.config, self.batch
+        eps, goal = headline_eps(config.eps, config.norm, min(batch.images.shape[2:])), self._goal()
+        found = plain_pgd(self.setup.prepared.model, batch.images, goal, NORMS[config.norm], eps, self.seed)
+        self._measure(records.PLAIN_PGD, found)
+
+    def audit(self) -> None:
+        search = self._search_below_known()
+        methods, images = auditors(search.model, self.so_far.masked), len(search.standing())
+        self.piece.details = AuditNotes(
+            images=images,
+            survivors=len(self.so_far.survivors),
+            found=audit(search, methods, self.on_progress),
+            settings=" ".join(method.describe(search.norm) for method in methods),
+        ).model_dump()
+        # The figure of a named attack must stay that attack's own.
+        if self.setup.threat.auto:
+            self._record_failures(search, search.broken().tolist())
+
+    def wider_search(self) -> None:
+        search = self._search_below_known()
+        self._run(search, wider=True)
+        self._record_failures(search, search.broken().tolist())
+
+    def _goal(self) -> Goal:
+        return self.setup.threat.goal(self.batch.labels)
+
+    def _search(self, goal: Goal | None = None) -> Search:
+        return self.setup.threat.search(self.batch.images, goal or self._goal(), self.seed)
+
+    def _search_below_known(self) -> Search:
+        search = self._search()
+        search.stay_below(search.radii.new_tensor([self.so_far.attacked[at].distance for at in self.batch.ids]))
+        return search
+
+    def _run(self, search: Search, *, wider: bool = False) -> Outcome:
+        outcome = run_attacks(
+            self.setup.threat,
+            search,
+            lambda share: self.on_progress(share * _SEARCH_SHARE),
+            distances=True,
+            wider=wider,
+        )
+        notes = SearchNotes(
+            random_searched=outcome.random_searched, findings=outcome.findings, rejected=outcome.rejected
+        )
+        self.piece.details = notes.model_dump()
+        return outcome
+
+    def _other_side_of_threshold(self, search: Search) -> None:
+        """Also search without the threshold if the criterion has it, and with it if not."""
+        confident = search.goal.confidence is None
+        other = self._search(self.setup.threat.wrong_answer(self.batch.labels, confident=confident))
+        if confident:
+            other.stay_below(search.distance)
+        run_attacks(self.setup.threat, other)
+        self._measure(records.WITH_THRESHOLD if confident else records.WITHOUT_THRESHOLD, other.distance)
+        if not confident:
+            search.take_over(other)
+
+    def _measure(self, name: str, values: Tensor, rows: list[int] | range | None = None) -> None:
+        numbers = values.double().tolist()
+        self.piece.rows += [Measure(name, self.batch.ids[row], numbers[row]) for row in rows or range(len(numbers))]
+
+    def _record_failures(self, search: Search, rows: list[int] | range) -> None:
+        if not rows:
+            return
+        distances, answers = search.distance.tolist(), search.prediction.tolist()
+        as_files = eight_bit_distances(search).tolist()
+        for row in rows:
+            position = self.batch.ids[row]
+            known = self.so_far.attacked.get(position)
+            as_file = min(as_files[row], known.distance_8bit) if known else as_files[row]
+            self.piece.rows.append(Attacked(position, distances[row], as_file, answers[row]))
+        if search.model.draws > 1:
+            self._measure(records.HELD_ATTACKED, shares_held(search, search.adversarial), rows)
+        # The run's easiest and hardest images are among those of its shards.
+        broken = sorted(search.broken().tolist(), key=distances.__getitem__)
+        for row in sorted({*broken[:EXAMPLES], *broken[-EXAMPLES:]}):
+            clean, attacked = search.images[row], search.adversarial[row]
+            difference = 0.5 + rescaled((attacked - clean)[None])[0] / 2
+            self.piece.rows.append(Picture(self.batch.ids[row], _png(clean), _png(attacked), _png(difference)))
+
+
+def _png(image: Tensor) -> bytes:
+    picture, file = Image.fromarray(to_bytes(image)), io.BytesIO()
+    picture.thumbnail(_LARGEST_PICTURE)
+    picture.save(file, "PNG")
+    return file.getvalue()
