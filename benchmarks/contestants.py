@@ -18,22 +18,27 @@ class Outcome:
     """By eps."""
     passes: int
     seconds: float | None = None
+    flags: tuple[str, ...] = ()
+    """The kinds of masking that Brinell found."""
 
 
 def run_brinell(subject: Subject, grid: Sequence[float], seed: int) -> Outcome:
     model, attack = Counted(subject.forward), brinell.attack
     started = time.perf_counter()
-    result = attack(model, subject.images, subject.labels, eps=grid, seed=seed, device="cpu")
+    result = attack(model, subject.images, subject.labels, eps=grid, norm=subject.norm, seed=seed)
     seconds = time.perf_counter() - started
     if result.passes != model.passes:
         raise SystemExit(f"Brinell reports {result.passes} passes, but the model saw {model.passes}.")
-    return Outcome({eps: subject.survivors(result.adversarial, eps) for eps in grid}, model.passes, seconds)
+    survivors = {eps: subject.survivors(result.adversarial, eps) for eps in grid}
+    return Outcome(survivors, model.passes, seconds, tuple(finding.kind for finding in result.findings))
 
 
 def run_peer(subject: Subject, eps: float, version: str) -> Outcome:
     """`version` is "standard", or "apgd" for its first two attacks: APGD-CE and targeted APGD."""
     model = Counted(subject.forward)
-    peer = AutoAttack(model, eps=eps, norm="Linf", seed=0, version="standard")
+    peer = AutoAttack(
+        model, eps=eps, norm=subject.norm.capitalize(), seed=0, version="standard", device=subject.images.device
+    )
     if version == "apgd":
         peer.attacks_to_run = ["apgd-ce", "apgd-t"]
     started = time.perf_counter()
@@ -52,7 +57,13 @@ class Recorded:
         return [row for file in files or self._files if file.exists() for row in json.loads(file.read_text())]
 
     def outcome(self, subject: Subject, eps: float, version: str, first: int = 0) -> Outcome:
-        key = {"model": subject.name, "n": len(subject.images), "norm": "linf", "version": version, "first": first}
+        key = {
+            "model": subject.name,
+            "n": len(subject.images),
+            "norm": subject.norm,
+            "version": version,
+            "first": first,
+        }
         for row in self.rows():
             if key.items() <= ({"version": "standard", "first": 0} | row).items() and abs(row["eps"] - eps) < 1e-9:
                 return Outcome({eps: set(row["survivors"])}, row.get("passes") or row["forward"] + row["backward"])

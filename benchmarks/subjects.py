@@ -42,6 +42,7 @@ class Subject:
     forward: Callable[[Tensor], Tensor]
     images: Tensor
     labels: Tensor
+    norm: str = "linf"
 
     def survivors(self, adversarial: Tensor, eps: float) -> set[int]:
         """Judge an attack's images afresh: only a wrong answer within eps counts."""
@@ -50,16 +51,18 @@ class Subject:
                 torch.cat([self.forward(part).argmax(1) for part in images.split(16)]) == self.labels
                 for images in (self.images, adversarial)
             )
-        inside = (adversarial - self.images).flatten(1).abs().amax(1) <= eps + 1e-6
+        order = {"linf": torch.inf, "l2": 2, "l1": 1}[self.norm]
+        inside = (adversarial - self.images).flatten(1).double().norm(order, 1) <= eps + 1e-6 * max(1, 10 * eps)
         return set((clean & (attacked | ~inside)).nonzero()[:, 0].tolist())
 
 
-def onnx_subject(model: Path, data: Path, count: int) -> Subject:
-    run = convert(onnx.load(model), torch.device("cpu"))
+def onnx_subject(model: Path, data: Path, count: int, norm: str = "linf", device: str = "cpu") -> Subject:
+    run = convert(onnx.load(model), torch.device(device))
     with ExitStack() as stack:
         source = open_source(data, stack, labelled=True, limit=count)
         images = torch.stack([item.image for item in source.read(range(count))])
-    return Subject(model.stem, lambda x: next(iter(run(x).values())), images, torch.tensor(source.labels[:count]))
+    labels = torch.tensor(source.labels[:count], device=device)
+    return Subject(model.stem, lambda x: next(iter(run(x).values())), images.to(device), labels, norm)
 
 
 def hub_subject(name: str, data: Path, first: int, count: int) -> Subject:

@@ -12,6 +12,8 @@ from benchmarks.contestants import Outcome, Recorded, run_brinell, run_peer
 from benchmarks.subjects import Subject
 from brinell.eps import format_eps
 
+SAVINGS = {"linf": 100, "masked": 30, "l2": 200, "l1": 30}
+
 
 def verdict(target: str, measured: str, met: bool) -> bool:
     print(f"{'met   ' if met else 'MISSED'}  {target}: {measured}", flush=True)
@@ -22,7 +24,8 @@ def _extra_survivors(name: str, eps: float, runs: Sequence[Outcome], peer: Outco
     counts, theirs = [len(run.survivors[eps]) for run in runs], len(peer.survivors[eps])
     print(
         f"{name} at {format_eps(eps)}: survivors {statistics.mean(counts):g} {counts} against {theirs}; "
-        f"passes {_passes(runs):,.0f} against {peer.passes:,} ({peer.passes / _passes(runs):.1f}x)",
+        f"passes {_passes(runs):,.0f} against {peer.passes:,} ({peer.passes / _passes(runs):.1f}x); "
+        f"flagged: {', '.join(sorted({flag for run in runs for flag in run.flags})) or 'no'}",
         flush=True,
     )
     return statistics.mean(counts) - theirs
@@ -32,21 +35,33 @@ def _passes(runs: Sequence[Outcome]) -> float:
     return statistics.mean(run.passes for run in runs)
 
 
-def strength(cases: Sequence[tuple[Subject, float]], recorded: Recorded, seeds: int) -> bool:
-    extras, savings = [], []
+def strength(cases: Sequence[tuple[Subject, float]], group: str, recorded: Recorded, seeds: int) -> bool:
+    extras, savings, flagged = [], [], 0
     for subject, eps in cases:
         peer = recorded.outcome(subject, eps, "standard")
         runs = [run_brinell(subject, [eps], seed) for seed in range(seeds)]
         extras.append(_extra_survivors(subject.name, eps, runs, peer))
         savings.append(peer.passes / _passes(runs))
-    saving = statistics.geometric_mean(savings)
+        flagged += sum(bool(run.flags) for run in runs)
+    saving, target = statistics.geometric_mean(savings), SAVINGS[group]
     return all(
         [
             verdict("no more survivors in all", f"{sum(extras):+.1f}", sum(extras) <= 1e-9),
             verdict("at most one extra on any model", f"{max(extras):+.1f}", max(extras) <= 1 + 1e-9),
-            verdict("100x fewer passes", f"{saving:.0f}x", saving >= 100),
+            verdict(f"{target}x fewer passes", f"{saving:.0f}x", saving >= target),
+            group == "masked" or verdict("no run flagged", f"{flagged} flagged", not flagged),
         ]
     )
+
+
+def published(subject: Subject, eps: float, figure: float, seeds: int) -> bool:
+    runs = [run_brinell(subject, [eps], seed) for seed in range(seeds)]
+    accuracies = [100 * len(run.survivors[eps]) / len(subject.images) for run in runs]
+    seconds = statistics.mean(run.seconds for run in runs)
+    measured = (
+        f"{', '.join(f'{value:.2f}' for value in accuracies)}, in {_passes(runs):,.0f} passes and {seconds:.0f} s"
+    )
+    return verdict(f"{subject.name} at most {figure:g}% accurate", measured, statistics.mean(accuracies) <= figure)
 
 
 def speed(subject: Subject, eps: float, seeds: int) -> bool:

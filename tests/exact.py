@@ -57,3 +57,49 @@ def _nearest(image, regions, norm):
         if bounds[index] < best:
             best = min(best, distance_to_region(image, *regions[index], norm))
     return best
+
+
+def confidence_distances(model, norm, confidence):
+    """For a few pixels only: the odds against the label are convex, so each direction is tried by brute force.
+
+    The best change is a steepest one for some mix of the rivals' weights. Mixes come from a grid, and are refined.
+    """
+    weight, bias = model.weight.detach().double(), model.bias.detach().double()
+    images, labels = model.images.flatten(1).double()[:, None], model.labels[:, None, None]
+    dice, count = torch.Generator().manual_seed(0), len(weight)
+    mixes = torch.cat([torch.eye(count), (4 * torch.randn(60, count, generator=dice)).softmax(1)]).double()
+    own = torch.nn.functional.one_hot(model.labels, count)[:, None].bool()
+
+    def fails(eps):
+        shares = mixes.masked_fill(own, 0)
+        for _ in range(6):
+            slope = (shares - own * shares.sum(2, keepdim=True)) @ weight
+            logits = (images + _steepest(images, slope, eps[:, None, None], norm)) @ weight.T + bias
+            shares = logits.masked_fill(own, -torch.inf).softmax(2)
+        return _unsure(logits, labels, confidence).any(1)
+
+    low, high = torch.zeros(len(images)).double(), torch.full((len(images),), 1.0 if norm == "linf" else 8.0).double()
+    for _ in range(14):
+        failed = fails(middle := (low + high) / 2)
+        low, high = low.where(failed, middle), middle.where(failed, high)
+    return high.where(fails(high), torch.inf) * ~_unsure(images @ weight.T + bias, labels, confidence)[:, 0]
+
+
+def _unsure(logits, labels, confidence):
+    probability = logits.softmax(2).gather(2, labels.expand(-1, logits.shape[1], 1))[..., 0]
+    return (probability < confidence) | (logits.argmax(2) != labels[..., 0])
+
+
+def _steepest(images, slope, eps, norm):
+    """The change within ball and box that gains most along the slope."""
+    room = (1 - images).where(slope > 0, images)
+    if norm == "linf":
+        return room.minimum(eps) * slope.sign()
+    if norm == "l1":
+        order = slope.abs().argsort(2, descending=True)
+        sizes = room.gather(2, order)
+        return sizes.scatter(2, order, (eps - sizes.cumsum(2) + sizes).clamp_min(0).minimum(sizes)) * slope.sign()
+    unit, factor = torch.nn.functional.normalize(slope.abs(), dim=2), eps
+    for _ in range(8):
+        factor = factor * eps / (unit * factor).minimum(room).norm(dim=2, keepdim=True).clamp_min(1e-9)
+    return (unit * factor).minimum(room) * slope.sign()

@@ -234,7 +234,7 @@ def test_a_random_model_is_compared_under_one_seed(linear, noise):
     model = prepared(lambda x: linear(rounded(x + 0.1 * noise(x))), linear.images).model
     assert agreement(model.stand_in, linear, linear.images) > 0.99
     seed_model(model.device, 1)
-    deployed = model.logits(linear.images)
+    deployed = model.draw(linear.images)
     seed_model(model.device, 1)
     assert torch.allclose(gradient(model.stand_in, linear.images)[0], deployed, atol=1e-4)
 

@@ -118,16 +118,9 @@ def test_an_eps_that_was_not_searched_is_refused(linear):
         result.robust(4 / 255)
 
 
-@pytest.mark.parametrize("blocked", [torch.Tensor.detach, lambda x: (x * 255).round() / 255])
-def test_without_useful_gradients_random_search_takes_over(blocked):
-    model = Linear(classes=2, shape=(1, 4, 4), count=20)
-    result = brinell.attack(lambda x: model(blocked(x)), *model.data, eps=20 / 255)
-    assert result.random_searched >= result.robust().sum() > 0
-    assert result.robust().tolist() == (model.distances > 20 / 255).tolist()
-
-
-def test_sound_gradients_need_no_random_search(convnet):
-    assert brinell.attack(*convnet, eps=0.012).random_searched == 0
+def test_sound_gradients_are_not_flagged(convnet):
+    result = brinell.attack(*convnet, eps=0.012)
+    assert (result.findings, result.random_searched, result.conclusive) == ((), 0, True)
 
 
 def test_nan_gradients_at_black_pixels_cost_no_strength(linear):
@@ -138,6 +131,7 @@ def test_nan_gradients_at_black_pixels_cost_no_strength(linear):
     assert 0 < bare.robust().sum() < 40
     assert rooted.robust().tolist() == bare.robust().tolist()
     assert rooted.adversarial.isfinite().all()
+    assert [finding.kind for finding in rooted.findings] == ["nan"]
 
 
 def test_a_hugely_negative_logit_hides_no_failure(linear):

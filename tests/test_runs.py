@@ -13,6 +13,7 @@ import brinell
 from brinell.analysis.summary import Summary
 from brinell.config import Config
 from brinell.store.database import open_store
+from brinell.store.database import open_store
 from tests.linear import Linear
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -95,7 +96,7 @@ def test_a_bad_model_gets_one_sentence(cli, arguments, tmp_path, monkeypatch, mo
     Path("junk.onnx").write_text("not a model")
     status, _, error = cli("check", model, arguments[1])
     assert (status, error.count("\n")) == (2, 1)
-    assert model in error
+    assert all(part in error for part in model.split(":"))
 
 
 def test_every_damaged_image_is_named_before_any_work(cli, arguments, tmp_path):
@@ -163,10 +164,34 @@ def test_a_run_has_one_writer(linear, tmp_path):
 def test_a_later_format_is_refused(linear, tmp_path):
     brinell.evaluate(linear, linear.data, out=tmp_path, only="natural")
     with closing(sqlite3.connect(tmp_path / "run.sqlite")) as connection:
-        assert connection.execute("PRAGMA user_version").fetchone() == (1,)
-        connection.execute("PRAGMA user_version = 2")
+        assert connection.execute("PRAGMA user_version").fetchone() == (2,)
+        connection.execute("PRAGMA user_version = 3")
     with pytest.raises(brinell.InputError, match="upgrade Brinell"):
         brinell.open_run(tmp_path)
+
+
+def holds_all_of(new, old):
+    if isinstance(old, dict):
+        return all(holds_all_of(new[key], value) for key, value in old.items())
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(holds_all_of, new, old))
+    return new == pytest.approx(old)
+
+
+def test_a_run_of_format_1_opens_whole_and_is_left_unchanged(cli, tmp_path):
+    stored, file = Path(__file__).parent / "stored", tmp_path / "run.sqlite"
+    with closing(sqlite3.connect(file)) as connection:
+        connection.executescript((stored / "format-1.sql").read_text())
+    before = file.read_bytes()
+    assert cli("report", tmp_path)[0] == 0
+    old = json.loads((stored / "format-1.json").read_text())
+    del old["not_tested"], old["cautions"]
+    assert holds_all_of(json.loads((tmp_path / "summary.json").read_text()), old)
+    assert file.read_bytes() == before
+    with open_store(tmp_path, write=True):
+        pass
+    assert file.read_bytes() != before
+    assert holds_all_of(brinell.open_run(tmp_path).summary.model_dump(mode="json"), old)
 
 
 def test_report_rewrites_the_same_files_without_torch(linear, tmp_path):

@@ -147,9 +147,9 @@ def test_nan_is_never_right(linear):
     assert any(f"NaN on 1 test images (#{position})" in caution for caution in summary.cautions)
 
 
-def test_a_random_model_is_inconclusive(linear):
-    noisy = lambda x: linear(x + 0.01 * torch.randn_like(x))  # noqa: E731
-    assert brinell.evaluate(noisy, linear.data, only="natural").summary.status == "inconclusive"
+def test_a_model_that_depends_on_its_batch_is_inconclusive(linear):
+    centred = lambda x: linear(x - x.mean(0) + 0.5)  # noqa: E731
+    assert brinell.evaluate(centred, linear.data, only="natural", allow_chance=True).summary.status == "inconclusive"
 
 
 def test_a_numpy_model_is_attacked_without_gradients_and_the_summary_says_so():
@@ -159,6 +159,7 @@ def test_a_numpy_model_is_attacked_without_gradients_and_the_summary_says_so():
     summary = brinell.evaluate(numpy_model, model.data, eps=model.eps, only="adversarial").summary
     assert summary.adversarial.curve[0].robust == sum(model.survivors)
     assert "No gradient could be had" in summary.cautions[0]
+    assert summary.status == "inconclusive"
 
 
 def test_no_tensors_pile_up_over_many_calls(linear):

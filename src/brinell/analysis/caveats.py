@@ -31,7 +31,7 @@ def cautions(run: Run, adversarial: Adversarial | None) -> list[str]:
     header, found = run.header, [*doubts(run.header, adversarial)]
     if header.model.random:
         found.append("The model is random. Figures other than those of the attack come from one draw per image.")
-    found += _about_attack(header, adversarial) if adversarial else ()
+    found += _about_attack(adversarial) if adversarial else ()
     for title, answers in {"test images": run.clean, **{f"images of {k}": v for k, v in run.ood.items()}}.items():
         if names := [answers.names[position] for position in (answers.predictions < 0).nonzero()[0]]:
             found.append(f"The model returned NaN on {len(names):,} {title} ({some(names)}). NaN is never right.")
@@ -40,12 +40,10 @@ def cautions(run: Run, adversarial: Adversarial | None) -> list[str]:
     return [*found, *header.remarks]
 
 
-def _about_attack(header: Header, adversarial: Adversarial) -> Iterator[str]:
+def _about_attack(adversarial: Adversarial) -> Iterator[str]:
     record, audit = adversarial.attack, adversarial.audit
-    if not header.model.has_gradients:
-        yield f"Random search took the place of gradients, because {header.model.gradients}."
-    elif adversarial.random_searched and not adversarial.findings:
-        yield f"Gradients were zero or misleading on {adversarial.random_searched:,} images: they may be masked."
+    if adversarial.random_searched and not adversarial.findings:
+        yield f"Gradients were missing or misleading on {adversarial.random_searched:,} images: they may be masked."
     if record.only_single_step:
         yield "A single-step attack is a quick probe, not a robustness figure: many of its survivors fall to PGD."
     if record.effort == "quick":

@@ -28,7 +28,7 @@ _SUSPICIOUS = ((10, 0.16), (30, 0.4))
 _OUTDONE = ((30, 0.5), (100, 0.8), (300, 1.03))
 # Failures from far outside the usual windows mean that descents stall.
 _SURPRISING_WIDENING = 2.5
-_CLEARLY_BETTER = 1.15
+_CLEARLY_BETTER, _CLEARLY_BETTER_IF_RANDOM = 1.15, 2
 _WIDER = 2.5
 
 _SMOOTHING = "gradients smoothed over flat regions and random jumps"
@@ -97,21 +97,25 @@ class Engine:
         surprised = probe.race.pairs.windows.surprise > _SURPRISING_WIDENING
         return self.wider or surprised or probe.random_search(_SUSPICIOUS, 0.5) or probe.unbounded_attack_fails()
 
-    def _adapt(self, probe: Probe) -> None:
+    def _adapt(self, first: Probe) -> None:
         """Race again on the best other gradients, and let Square finish what they leave."""
-        model = self.search.model
+        model, outdone = self.search.model, first.mostly_fallen()
+        probe = Probe.run_on(first.race)
         gain, means, stand_in, stride = max(self._trials(probe), key=lambda trial: trial[0])
-        if gain > _CLEARLY_BETTER:
+        if gain > (_CLEARLY_BETTER if model.draws == 1 else _CLEARLY_BETTER_IF_RANDOM):
             self.findings.append(_misleading(probe.gradients_are_noisy(), means))
         else:
             self._finish(probe.race)
-            stand_in, stride = model.stand_in, SMOOTHED
+            stand_in, stride = None, SMOOTHED
+            if outdone:
+                found = "A short random search broke images on which gradients had failed."
+                self.findings.append(Finding(kind="random-search", found=found, done=_repeated(_SMOOTHING)))
         with self._using(stand_in):
             race = self._race(stride)
             self._finish(race)
             if not self.quick and model.draws == 1:
                 random_stage.finish_at_random(self.search, race.pairs)
-            self._check_adapted(Probe.after(race))
+            self._check_adapted(Probe.run_on(race))
             race.run(restarts=not self.quick)
 
     def _using(self, stand_in: Forward | None) -> AbstractContextManager[None]:
@@ -127,8 +131,6 @@ class Engine:
             yield gain, means, stand_in, probe.race.stride
 
     def _check_adapted(self, probe: Probe) -> None:
-        probe.race.run_on(probe.rows)
-        probe = probe.survivors()
         if not len(probe.rows):
             return
         stuck = probe.unbounded_attack_fails()
@@ -140,7 +142,7 @@ class Engine:
         if outdone:
             found = "Random search did as well as the best gradients that could be had."
             done = "All survivors were also attacked by random search (Square)."
-            self.findings.append(Finding(kind="random-search", found=found, done=done, doubt=self.quick))
+            self.findings.insert(0, Finding(kind="random-search", found=found, done=done, doubt=self.quick))
         self._search_at_random(self.search.standing() if stuck or outdone else _blind(probe.race))
 
     def _search_at_random(self, rows: Tensor) -> None:
@@ -154,8 +156,12 @@ def _blind(race: Race) -> Tensor:
     return rows[race.blind[rows]]
 
 
+def _repeated(means: str) -> str:
+    return f"The attack was repeated with {means}."
+
+
 def _misleading(noisy: bool, means: str) -> Finding:
-    done = f"The attack was repeated with {means}."
+    done = _repeated(means)
     if noisy:
         found = "Gradients are noisy: a tiny change of the image turns them, so that plain descents lose their way."
         return Finding(kind="noisy", found=found, done=done)

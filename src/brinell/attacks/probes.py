@@ -16,6 +16,7 @@ from brinell.core.search import Search
 _PROBE_IMAGES = 8
 _UNBOUNDED_IMAGES = 2
 _TRIAL_STEPS = 6
+_MOST_SHARE = 10
 # Of the way to the best point: far too little to change the gradient of a network with sound ones.
 _NUDGE = 0.02
 _LEAST_COSINE = 0.5
@@ -33,15 +34,25 @@ class Probe:
         race.pairs.follow_search()
         return cls(race, race.search.shuffled(race.search.standing())[:_PROBE_IMAGES])
 
-    def survivors(self) -> "Probe":
-        return Probe(self.race, self.rows[self.race.search.level[self.rows] > 0])
+    @classmethod
+    def run_on(cls, race: Race) -> "Probe":
+        """On images that have had a whole descent, so that another search gains nothing by merely being longer."""
+        race.run(restarts=False)
+        rows = cls.after(race).rows
+        race.run_on(rows)
+        return cls(race, rows[race.search.level[rows] > 0])
+
+    def mostly_fallen(self) -> bool:
+        """Whether other searches have since broken half of these images, and more than one."""
+        fallen = int((self.race.search.level < self.race.pairs.level)[self.rows].sum())
+        return fallen >= max(len(self.rows) / 2, 2)
 
     def shares(self, rows: Tensor, lowest: Tensor) -> Tensor:
-        """The margin that another search removed, over the margin that the race removed; inf where it broke through."""
+        """The margin that another search removed, over the margin that the race removed."""
         search, pairs = self.race.search, self.race.pairs
         clean = search.clean_margin[rows]
         shares = (clean - lowest).clamp_min(0) / (clean - pairs.lowest[rows].amin(1))
-        return shares.nan_to_num(1, 10).masked_fill(search.level[rows] < pairs.level[rows], torch.inf)
+        return shares.nan_to_num(1).clamp_max(_MOST_SHARE)
 
     def random_search(self, stages: tuple[tuple[int, float], ...], quantile: float) -> bool:
         """Whether a quantile of Square's shares stays above a limit after each of the given numbers of queries."""
@@ -52,23 +63,23 @@ class Probe:
         square = Square(search, self.rows, search.radii[search.level[self.rows]])
         for queries, limit in stages:
             square.run_until(queries)
-            if len(square.rows) < len(self.rows):
-                return True
-            shares = self.shares(square.rows, square.lowest).clamp_max(10)
+            broken = torch.full((len(self.rows) - len(square.rows),), _MOST_SHARE).to(square.lowest)
+            shares = torch.cat([self.shares(square.rows, square.lowest), broken])
             if shares.quantile(quantile, interpolation="lower") <= limit:
                 return False
         return True
 
     def descents(self, stride: Stride) -> float:
         """The usual share that a few steps reach, with whatever stand-in the model is using."""
-        search, rows = self.race.search, self.survivors().rows
+        search, rows = self.race.search, self.rows
         pool = Descents.first_runs(search, stride, rows, self.race.pairs.lowest[rows].argmin(1))
+        pool.radius = search.radii[self.race.pairs.level[rows]]
         lowest = search.clean_margin[rows]
         for _ in range(_TRIAL_STEPS if len(rows) else 0):
             logits, gradient = pool.measure(search)
             lowest = lowest.fmin(search.goal[rows].margin(logits))
             pool.step(search, gradient)
-        return float(self.shares(rows, lowest).clamp_max(10).log1p().mean().expm1().nan_to_num(0))
+        return float(self.shares(rows, lowest).log1p().mean().expm1().nan_to_num(0))
 
     def gradients_are_noisy(self) -> bool:
         """Whether a tiny move turns the gradient."""

@@ -34,7 +34,9 @@ class Race:
         self._most_restarts = 0
         self._spent = torch.zeros_like(search.goal.labels)
         self._kept_promises = self._broken_promises = 0
-        self._capacity = min(max(4_000_000 // search.images[0].numel(), 16), 128)
+        # On a GPU a step takes about as long for a thousand small images as for one.
+        most = 8 if search.images.is_cuda else 1
+        self._capacity = most * min(max(4_000_000 // search.images[0].numel(), 16), 128)
 
     def run(self, *, restarts: bool = True) -> None:
         """Go on until no pair is inside its window."""

@@ -14,7 +14,7 @@ def symptoms(search: Search, undefined_gradients: bool) -> Iterator[Finding]:
     if model.stand_in is None:
         yield Finding(
             kind="missing",
-            found="No gradient could be had, not even around the step that blocks it.",
+            found=f"No gradient could be had: {model.source}.",
             done="The attack was a random search, which is weaker: true accuracy under attack may be far lower.",
             doubt=bool(len(search.standing())),
         )

@@ -11,7 +11,7 @@ from brinell.eps import ROUNDING
 
 _DEEPENING_STEPS = 10
 # Draws in all at each look, and the chance at each of calling an image broken that mostly holds.
-_LOOKS, _ALPHA = (16, 64, 256), 0.01
+_LOOKS, _ALPHA = (16, 64, 256, 1024), 0.01
 _SCORING_DRAWS = 32
 
 

@@ -32,6 +32,8 @@ class Model:
     class_count: int
     device: torch.device
     batch_size: int
+    source: str = ""
+    """In words, where gradients come from or, without a stand-in, why there are none."""
     faithful: bool = True
     """Whether the stand-in's logits equal the deployed ones up to rounding."""
     noise: float = 0.0

@@ -65,7 +65,7 @@ def set_up(model: Any, data: Any, config: Config) -> Iterator[Setup]:
             output_kind=prepared.output_kind,
             output=config.output,
             has_gradients=prepared.model.stand_in is not None,
-            gradients=prepared.stand_in,
+            gradients=prepared.model.source,
             unstable=prepared.unstable,
             random=prepared.model.draws > 1,
             preprocess=network.preprocess.name if network.preprocess else None,

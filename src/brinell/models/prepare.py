@@ -28,8 +28,6 @@ _UNSTABLE = 0.05
 class Prepared:
     model: Model
     output_kind: OutputKind
-    stand_in: str
-    """Where gradients come from or, where the model has no stand-in, why there are none."""
     unstable: bool
     """Whether the same image gets different scores in one batch and another, without being random."""
     probe_logits: Tensor
@@ -71,9 +69,9 @@ def prepare(network: Network, modules: list[nn.Module], images: Tensor, config: 
         draws=DRAWS if random else 1,
         sigmoid_per_class=scorer.sigmoid_per_class,
     )
-    stand_in = choose_stand_in(model, scorer, probe, logits, _FAITHFUL * scale)
+    model.source = choose_stand_in(model, scorer, probe, logits, _FAITHFUL * scale)
     model.passes += scorer.passes
-    return Prepared(model, scorer.kind, stand_in, unstable, logits)
+    return Prepared(model, scorer.kind, unstable, logits)
 
 
 def model_hash(network: Network, modules: list[nn.Module], prepared: Prepared) -> str:
