@@ -13,7 +13,6 @@ import brinell
 from brinell.analysis.summary import Summary
 from brinell.config import Config
 from brinell.store.database import open_store
-from brinell.store.database import open_store
 from tests.linear import Linear
 
 DOCS = Path(__file__).parents[1] / "docs"

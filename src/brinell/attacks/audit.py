@@ -10,6 +10,13 @@ SAMPLE = 30
 _BY_GRADIENT = ("pgd:steps=20:restarts=5", "apgd-t:steps=30:targets=3")
 # Square matters where gradients are masked, and seldom elsewhere.
 _QUERIES, _QUERIES_IF_MASKED = 200, 2000
+# On a random model, a point that fails about half of the time passes one vote and not the next.
+_CLEAR_FAILURE = 2 / 3
+
+
+def sample_size(model: Model) -> int:
+    """A random model may get a few of them wrong this time."""
+    return SAMPLE if model.draws == 1 else SAMPLE + 6
 
 
 def auditors(model: Model, masked: bool) -> list[Method]:
@@ -23,7 +30,7 @@ def audit(search: Search, methods: list[Method], on_progress: OnShare) -> dict[s
     eps, found = search.radii[search.level[rows]], {}
     for done, method in enumerate(methods, 1):
         method.attack(alone := search.alone(), rows, eps)
-        settle(alone)
+        settle(alone, _CLEAR_FAILURE)
         search.take_over(alone)
         standing = search.survives(rows, eps)
         found[method.family] = int((~standing).sum())

@@ -15,8 +15,8 @@ _LOOKS, _ALPHA = (16, 64, 256, 1024), 0.01
 _SCORING_DRAWS = 32
 
 
-def settle(search: Search) -> None:
-    """Push each failure as deep as its radius allows, freeze it, and keep it only if most fresh draws fail.
+def settle(search: Search, share: float = 0.5) -> None:
+    """Push each failure as deep as its radius allows, freeze it, and keep it only if over `share` of fresh draws fail.
 
     One that does not hold is tried at the next larger radius.
     """
@@ -28,7 +28,7 @@ def settle(search: Search) -> None:
     search.forget()
     while len(rows):
         points = _deepened(search, rows, rivals, points, search.radii[level])
-        holds, logits = _mostly_fails(search, rows, points)
+        holds, logits = _mostly_fails(search, rows, points, share)
         search.keep_closest(rows[holds], points[holds], logits[holds])
         going = ~holds & (level < search.ceiling[rows])
         rows, rivals, points, level = rows[going], rivals[going], points[going], level[going] + 1
@@ -44,8 +44,8 @@ def _deepened(search: Search, rows: Tensor, rivals: Tensor, points: Tensor, radi
     return search.as_sent(rows, points)
 
 
-def _mostly_fails(search: Search, rows: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
-    """Whether the chance of failure is shown to be above a half (Clopper and Pearson), and the logits of one."""
+def _mostly_fails(search: Search, rows: Tensor, points: Tensor, share: float) -> tuple[Tensor, Tensor]:
+    """Whether the chance of failure is shown to be above `share` (Clopper and Pearson), and the logits of one."""
     failures, example = torch.zeros_like(rows), search.clean_logits[rows]
     holds, undecided = torch.zeros_like(rows, dtype=torch.bool), torch.arange(len(rows), device=rows.device)
     for before, draws in zip((0, *_LOOKS), _LOOKS, strict=False):
@@ -54,9 +54,9 @@ def _mostly_fails(search: Search, rows: Tensor, points: Tensor) -> tuple[Tensor,
             failed = search.goal[rows[undecided]].reached(logits)
             failures[undecided] += failed
             example[undecided] = logits.where(failed[:, None], example[undecided])
-        enough = next(count for count in range(draws + 1) if special.bdtrc(count - 1, draws, 0.5) <= _ALPHA)
-        holds[undecided] = failures[undecided] >= enough
-        undecided = undecided[~holds[undecided] & (failures[undecided] > draws - enough)]
+        as_few = torch.from_numpy(special.bdtr(range(draws + 1), draws, share)).to(rows.device)
+        holds[undecided] = failures[undecided] > (as_few < 1 - _ALPHA).sum()
+        undecided = undecided[~holds[undecided] & (as_few[failures[undecided]] > _ALPHA)]
     return holds, example
 
 

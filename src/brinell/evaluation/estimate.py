@@ -1,0 +1,53 @@
+"""How long a run will take, from a short timing of the model."""
+
+import time
+from collections.abc import Callable
+
+from brinell.attacks import audit
+from brinell.evaluation.header import sweeps
+from brinell.evaluation.setup import Setup
+
+# Passes per image that is right when clean, on the default grid. A model with many classes has more
+# rivals to clear; the spread between models is about a factor of two.
+_ATTACK_PASSES_FEW_CLASSES, _ATTACK_PASSES_MANY_CLASSES = 60, 90
+# Passes per survivor and radius, at default settings, and a guess at the share that survives a radius.
+_NAMED_PASSES = {"fgsm": 3, "bim": 40, "pgd": 200, "apgd-t": 1000, "fab": 500, "square": 3000, "autoattack": 6000}
+_AUDIT_PASSES, _QUERIES, _SURVIVING = 500, 1000, 0.5
+
+
+def estimate_seconds(setup: Setup, accuracy: float) -> float:
+    model, test = setup.prepared.model, setup.test
+    positions = range(min(model.batch_size, len(test)))
+    reading = _seconds(lambda: test.batch(positions)) / len(positions)
+    images = test.batch(positions).images.to(model.device)
+    forward = _seconds(lambda: model.logits(images).cpu()) / len(images)
+
+    strengths = sum(len(sweep.strengths) for sweep in sweeps(setup).values())
+    unknown = sum(len(others) for others in setup.ood.values())
+    seconds = (len(test) + unknown) * (2 * reading + forward) + len(test) * strengths * forward
+    if "adversarial" not in setup.config.only:
+        return seconds
+    right = len(test) * accuracy
+    audited = min(right * _SURVIVING, audit.SAMPLE) * (setup.config.effort != "quick")
+    if model.stand_in is None:
+        return seconds + (right + 2 * audited) * _QUERIES * forward
+    gradient = _seconds(lambda: model.gradients(images, lambda logits, _: logits[:, -1])[1].cpu()) / len(images)
+    return seconds + (right * _passes_per_image(setup) + audited * _AUDIT_PASSES) * gradient / 2
+
+
+def _passes_per_image(setup: Setup) -> float:
+    config, threat = setup.config, setup.threat
+    engine = _ATTACK_PASSES_MANY_CLASSES if threat.model.class_count > 100 else _ATTACK_PASSES_FEW_CLASSES
+    named = sum(_NAMED_PASSES.get(method.family, _NAMED_PASSES["pgd"]) for method in threat.methods) * len(config.eps)
+    thorough = _NAMED_PASSES["autoattack"] * (config.effort == "thorough")
+    return (engine * threat.auto + (named + thorough) * _SURVIVING) * (2 if threat.confidence else 1)
+
+
+def _seconds(work: Callable[[], object]) -> float:
+    """The better of two tries: the first one warms up."""
+    times = []
+    for _ in range(2):
+        started = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - started)
+    return min(times)

@@ -85,7 +85,8 @@ def _second_audit(setup: Setup, so_far: SoFar) -> list[Task]:
 
 def _audit(setup: Setup, so_far: SoFar, stage: str, *, needed: bool) -> Task:
     dice = random.Random(derive_seed(setup.config.seed, stage))  # noqa: S311 - a sample, not a secret
-    return Task(stage, "", 0, sorted(dice.sample(so_far.survivors, min(audit.SAMPLE, len(so_far.survivors)) * needed)))
+    size = min(audit.sample_size(setup.prepared.model), len(so_far.survivors)) if needed else 0
+    return Task(stage, "", 0, sorted(dice.sample(so_far.survivors, size)))
 
 
 def perform(
