@@ -7,7 +7,7 @@ from brinell.core.search import Search
 from brinell.progress import OnShare
 
 SAMPLE = 30
-_BY_GRADIENT = ("pgd:steps=20:restarts=5", "apgd-t:steps=30:targets=3")
+_BY_GRADIENT = ("pgd:steps=20:restarts=5:patient=true", "apgd-t:steps=30:targets=3")
 # Square matters where gradients are masked, and seldom elsewhere.
 _QUERIES, _QUERIES_IF_MASKED = 200, 2000
 # On a random model, a point that fails about half of the time passes one vote and not the next.
@@ -20,7 +20,7 @@ def sample_size(model: Model) -> int:
 
 
 def auditors(model: Model, masked: bool) -> list[Method]:
-    square = resolve("square", queries=_QUERIES_IF_MASKED if masked and model.draws == 1 else _QUERIES)
+    square = resolve("square", patient=True, queries=_QUERIES_IF_MASKED if masked and model.draws == 1 else _QUERIES)
     return [square] if model.stand_in is None else [*map(resolve, _BY_GRADIENT), square]
 
 

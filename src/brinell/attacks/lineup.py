@@ -62,7 +62,7 @@ def _share_of_turn(on_progress: OnShare, done: int, turns: int, share: float) ->
 
 def _ensemble_on_survivors(search: Search) -> None:
     """Each at the largest radius that it survives, and again wherever it then drops."""
-    ensemble = SquareAttack() if search.model.stand_in is None else AutoAttack()
+    ensemble = (SquareAttack if search.model.stand_in is None else AutoAttack)(patient=True)
     rows = search.standing()
     while len(rows):
         alone, before = search.alone(), search.level

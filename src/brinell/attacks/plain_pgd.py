@@ -10,7 +10,7 @@ from brinell.core.model import Model
 from brinell.core.norms import Norm
 from brinell.core.search import Search
 
-RECIPE = "pgd:steps=20:restarts=1:loss=plain-ce"
+RECIPE = "pgd:steps=20:restarts=1:loss=plain-ce:patient=true"
 
 
 def plain_pgd(model: Model, images: Tensor, goal: Goal, norm: Norm, eps: float, seed: int) -> Tensor:
