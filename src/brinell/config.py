@@ -23,10 +23,11 @@ from brinell.errors import InputError, first_line
 Test = Literal["adversarial", "natural", "ood"]
 Criterion = Literal["untargeted", "targeted", "confidence", "evasion"]
 Effort = Literal["quick", "standard", "thorough"]
+Exposure = Literal["internal", "partner", "public"]
 OutputKind = Literal["logits", "probabilities", "log-probabilities"]
 
 DEFAULT_CONFIDENCE = 0.9
-_PATH_KEYS = ("weights", "classes", "ood", "preprocess")
+_PATH_KEYS = ("weights", "classes", "ood", "preprocess", "train", "shifted", "costs")
 
 
 def _listed(value: Any) -> Any:
@@ -74,7 +75,7 @@ def _several(value: Any) -> tuple[Any, ...]:
     return tuple(value) if isinstance(value, list | tuple | set) else (value,)
 
 
-def _attacks(value: Any) -> tuple[Any, ...]:
+def _specs(value: Any) -> tuple[Any, ...]:
     return tuple(part for given in _several(value) for part in _several(given))
 
 
@@ -91,7 +92,7 @@ class Config(BaseModel):
     """How the size of an attack is measured: linf, l2 or l1 (default: linf)."""
     eps: Annotated[tuple[float, ...], BeforeValidator(_radii), Field(default=None, validate_default=True)]
     """Attack radii for pixels in [0, 1], such as 1/255,2/255,0.03 (default: eight that suit the norm)."""
-    attacks: Annotated[tuple[Any, ...], BeforeValidator(_attacks), Field(min_length=1)] = ("auto",)
+    attacks: Annotated[tuple[Any, ...], BeforeValidator(_specs), Field(min_length=1)] = ("auto",)
     """auto, fgsm, bim, pgd, cw, apgd-ce, apgd-dlr, apgd-t, fab, fmn, square, autoattack or file.py:function;
     several with commas, and settings as in pgd:steps=50 (default: auto)."""
     effort: Annotated[Effort, Word] = "standard"
@@ -106,11 +107,31 @@ class Config(BaseModel):
     """Evasion: the classes that try to get through (default: all others)."""
     only: Annotated[tuple[Test, ...], Listed] = get_args(Test)
     """Which of adversarial,natural,ood to run after the clean baseline (default: all)."""
+    corruptions: Annotated[tuple[Any, ...], BeforeValidator(_specs)] = ()
+    """Kinds of bad photo: names, all, chains such as tilt+glare+jpeg, or file.py:function (default: ten usual ones)."""
+    severities: bool = False
+    """Also run ImageNet-C's five severities, and give the mean corruption error."""
+    shifted: Any = None
+    """A second labelled set from other conditions. The tests are repeated on it."""
+    train: Any = None
+    """Labelled training images: they fit the detectors of unknown inputs, and are searched for test images."""
+    reject: Annotated[float, Field(gt=0, lt=1)] = 0.05
+    """The share of good inputs that a detector of unknown inputs may turn away (default: 0.05)."""
+    features: str | None = None
+    """The layer or ONNX node whose input is the feature vector (default: the last linear one)."""
     ood: Annotated[dict[Annotated[str, Field(min_length=1)], Any], BeforeValidator(_named_sets)] = {}
     """Images of none of the model's classes. Repeat it for several sets."""
     confidence: Annotated[float, Field(gt=0, lt=1)] | None = None
     """The probability from which an answer counts as confident (default: 0.9).
     If set, accuracy under attack is also given for answers that stay this confident."""
+    costs: Any = None
+    """A CSV or xlsx table of each confusion's severity, from 1 to 5."""
+    exposure: Annotated[Exposure | None, Word] = None
+    """Who can reach the model: internal, partner or public."""
+    floor: Annotated[float, Field(gt=0, le=1)] | None = None
+    """The lowest accuracy that you accept, such as 0.9."""
+    severe_limit: Annotated[float, Field(ge=0, lt=1)] | None = None
+    """The largest share of images with a severe error that you accept, such as 0.01."""
     limit: PositiveInt | None = None
     """Use only this many images of each set."""
     seed: Annotated[int, Field(ge=0)] = 0
@@ -164,8 +185,6 @@ def make_config(options: Mapping[str, Any], file: str | Path | None = None) -> C
         config = Config(**values)
     except ValidationError as error:
         raise InputError(_explain(error, values)) from None
-    if config.only == ("ood",) and not config.ood:
-        raise InputError("--only ood needs unknown inputs: add --ood DATA.")
     _check_criterion(config)
     return config
 

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
+from brinell.analysis.natural.figures import natural_gaps
 from brinell.analysis.summary import Adversarial
+from brinell.analysis.unknown.figures import unknown_gaps
 from brinell.eps import SCALES, tiny_eps_note
 from brinell.errors import some
 from brinell.findings import rejected_text
@@ -57,21 +59,19 @@ def _about_attack(adversarial: Adversarial) -> Iterator[str]:
     yield from filter(None, [tiny_eps_note(record.eps, record.norm)])
 
 
-def not_tested(header: Header) -> list[str]:
-    skipped = {
-        "Adversarial attacks (left out by --only).": not header.attack,
-        "Bad photos (left out by --only).": not header.natural,
-        "Unknown inputs (they need --ood, and a place in --only).": not header.ood,
-    }
-    gaps = [text for text, applies in skipped.items() if applies]
-    if header.attack:
-        norms = " or ".join(scale.title for name, scale in SCALES.items() if name != header.attack.norm)
-        gaps.append(f"Attacks measured in {norms} (see --norm): robustness in one norm says little of another.")
-        gaps.append(f"Kinds of success other than {header.attack.criterion} (see --criterion).")
+def not_tested(run: Run) -> list[str]:
+    attack, gaps = run.header.attack, ["Adversarial attacks (left out by --only)."]
+    if attack:
+        norms = " or ".join(scale.title for name, scale in SCALES.items() if name != attack.norm)
+        gaps = [
+            f"Attacks measured in {norms} (see --norm): robustness in one norm says little of another.",
+            f"Kinds of success other than {attack.criterion} (see --criterion).",
+        ]
     return [
         *gaps,
         "Patches and printed attacks.",
-        "Kinds of bad photo other than brightness, blur, occlusion, JPEG and noise.",
         "Proof of robustness: an image that survived this search may still be breakable.",
-        "Whether the test images were kept out of training, and whether they resemble production.",
+        *natural_gaps(run),
+        *unknown_gaps(run),
+        "Whether the test images resemble production.",
     ]

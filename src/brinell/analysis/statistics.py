@@ -1,10 +1,11 @@
 """Rates and their 95% intervals."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from brinell.analysis.summary import Interval, Share
+from brinell.analysis.layout import Interval, Share
 from brinell.store.run import Array
 
 _Z = 1.959963984540054
@@ -20,6 +21,12 @@ def wilson(share: float, count: float) -> Interval:
 def share_of(flags: Array) -> Share:
     count, total = int(flags.sum()), len(flags)
     return Share(count=count, total=total, rate=count / total, interval=wilson(count / total, total))
+
+
+def accuracy_of(right: Array) -> dict[str, Any]:
+    """The fields of an Accuracy."""
+    share = share_of(right)
+    return {"correct": share.count, "total": share.total, "accuracy": share.rate, "interval": share.interval}
 
 
 def auroc(known: Array, unknown: Array) -> tuple[float, Interval]:

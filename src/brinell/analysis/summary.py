@@ -2,23 +2,13 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
-
+from brinell.analysis.layout import Accuracy, Interval, Record
+from brinell.analysis.natural.layout import NaturalFigures
+from brinell.analysis.risk.layout import RiskFigures
+from brinell.analysis.unknown.layout import UnknownFigures
 from brinell.findings import Finding
-from brinell.store.records import AttackRecord, DataRecord, ModelRecord
-
-Interval = tuple[float, float]
-
-
-class Record(BaseModel):
-    model_config = ConfigDict(use_attribute_docstrings=True, json_schema_serialization_defaults_required=True)
-
-
-class Accuracy(Record):
-    correct: int
-    total: int
-    accuracy: float
-    interval: Interval
+from brinell.store.data_record import DataRecord
+from brinell.store.records import AttackRecord, ModelRecord
 
 
 class Clean(Accuracy):
@@ -103,54 +93,21 @@ class Adversarial(Record):
     audit: Audit | None
 
 
-class SweepPoint(Accuracy):
-    strength: float
-
-
-class Sweep(Record):
-    title: str
-    unit: str
-    curve: list[SweepPoint]
-    knee: float | None
-    """The last strength before accuracy falls sharply; null for none in range."""
-    knees: dict[Literal["down", "up"], float | None]
-    """The knee in each direction that the sweep runs. `knee` is the one nearest to 0."""
-
-
-class Share(Record):
-    count: int
-    total: int
-    rate: float
-    interval: Interval
-
-
-class Unknown(Record):
-    data: DataRecord
-    threshold: float
-    confident: Share
-    """Unknown inputs given a class with a probability of at least the threshold."""
-    known_confident: Share
-    """The same for the test images."""
-    auroc: float
-    """The chance that a test image gets a higher top probability than an unknown input."""
-    auroc_interval: Interval
-
-
 class CheckItem(Record):
     topic: str
     met: bool
     answer: str
 
 
-class Summary(Record):
+class Measured(UnknownFigures, NaturalFigures):
+    """Every figure but those that weigh the others."""
+
     format: Literal[1] = 1
     status: Literal["done", "inconclusive"]
     cautions: list[str]
     """What weakens these figures."""
     clean: Clean
     adversarial: Adversarial | None
-    natural: dict[str, Sweep]
-    ood: dict[str, Unknown]
     checklist: list[CheckItem]
     """Eight questions to ask of a robustness figure."""
     not_tested: list[str]
@@ -165,3 +122,7 @@ class Summary(Record):
     """Stored pieces of work that a resumed run did not repeat."""
     device: str
     versions: dict[str, str]
+
+
+class Summary(RiskFigures, Measured):
+    pass

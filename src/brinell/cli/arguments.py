@@ -9,6 +9,9 @@ from brinell.errors import InputError
 
 _PLACEHOLDERS = {
     "ood": "DATA",
+    "train": "DATA",
+    "shifted": "DATA",
+    "costs": "FILE",
     "weights": "FILE",
     "classes": "FILE",
     "limit": "N",
@@ -65,5 +68,5 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
         if field.annotation is bool:
             parser.add_argument(flag, action="store_true", default=None, help=text)
         else:
-            action = "append" if name in ("ood", "eps", "attacks") else "store"
+            action = "append" if name in ("ood", "eps", "attacks", "corruptions") else "store"
             parser.add_argument(flag, action=action, metavar=_PLACEHOLDERS.get(name), help=text)

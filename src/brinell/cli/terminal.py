@@ -12,6 +12,7 @@ from brinell.eps import format_eps
 from brinell.errors import printable, some
 from brinell.report import wording
 from brinell.report.attack_wording import AttackWords
+from brinell.report.natural.wording import knee_text, worst_point
 from brinell.report.wording import percent, span
 
 if TYPE_CHECKING:
@@ -30,8 +31,8 @@ def show_summary(summary: Summary, page: Path) -> None:
     table.add_row("Clean", percent(clean.accuracy), span(clean.interval), f"{clean.correct:,} of {clean.total:,}")
     lines = _add_attack(table, AttackWords(summary, summary.adversarial)) if summary.adversarial else []
     for kind, sweep in summary.natural.items():
-        worst = wording.worst_point(sweep)
-        knee = f"knee: {wording.knee_text(kind, sweep)}"
+        worst = worst_point(sweep)
+        knee = f"knee: {knee_text(kind, sweep)}"
         table.add_row(sweep.title, f"down to {percent(worst.accuracy)}", span(worst.interval), knee)
     lines += [
         f"Unknown inputs ({name}): {unknown.confident.count:,} of {unknown.confident.total:,} confidently given a "

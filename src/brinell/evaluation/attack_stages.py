@@ -1,9 +1,5 @@
 """The stages that attack: the main search, plain PGD for comparison, the audit and the wider search."""
 
-import io
-from dataclasses import dataclass
-
-from PIL import Image
 from torch import Tensor
 
 from brinell.attacks.audit import audit, auditors
@@ -11,31 +7,19 @@ from brinell.attacks.lineup import Outcome, run_attacks
 from brinell.attacks.plain_pgd import plain_pgd
 from brinell.attacks.refine import eight_bit_distances
 from brinell.attacks.vote import shares_held
-from brinell.core.batch import Batch, to_bytes
 from brinell.core.goal import Goal
 from brinell.core.norms import NORMS, rescaled
 from brinell.core.search import Search
 from brinell.eps import headline_eps
-from brinell.evaluation.setup import Setup
-from brinell.evaluation.so_far import SoFar
-from brinell.progress import OnShare
+from brinell.evaluation.task import Work, png
 from brinell.store import records
-from brinell.store.records import EXAMPLES, Attacked, AuditNotes, Measure, Picture, Piece, SearchNotes
+from brinell.store.records import EXAMPLES, Attacked, AuditNotes, Measure, Picture, SearchNotes
 
 _SEARCH_SHARE = 0.8
-_LARGEST_PICTURE = (256, 256)
 
 
-@dataclass(frozen=True)
-class AttackStage:
-    """One piece of work on one batch. Its methods are the stages."""
-
-    setup: Setup
-    batch: Batch
-    seed: int
-    piece: Piece
-    on_progress: OnShare
-    so_far: SoFar
+class AttackStage(Work):
+    """Its methods are the stages."""
 
     def search(self) -> None:
         threat, search = self.setup.threat, self._search()
@@ -132,11 +116,4 @@ class AttackStage:
         for row in sorted({*broken[:EXAMPLES], *broken[-EXAMPLES:]}):
             clean, attacked = search.images[row], search.adversarial[row]
             difference = 0.5 + rescaled((attacked - clean)[None])[0] / 2
-            self.piece.rows.append(Picture(self.batch.ids[row], _png(clean), _png(attacked), _png(difference)))
-
-
-def _png(image: Tensor) -> bytes:
-    picture, file = Image.fromarray(to_bytes(image)), io.BytesIO()
-    picture.thumbnail(_LARGEST_PICTURE)
-    picture.save(file, "PNG")
-    return file.getvalue()
+            self.piece.rows.append(Picture(self.batch.ids[row], png(clean), png(attacked), png(difference)))

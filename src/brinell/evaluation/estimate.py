@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 from brinell.attacks import audit
-from brinell.evaluation.header import sweeps
+from brinell.evaluation.natural_stage import natural_passes
 from brinell.evaluation.setup import Setup
 
 # Passes per image that is right when clean, on the default grid. A model with many classes has more
@@ -22,8 +22,8 @@ def estimate_seconds(setup: Setup, accuracy: float) -> float:
     images = test.batch(positions).images.to(model.device)
     forward = _seconds(lambda: model.logits(images).cpu()) / len(images)
 
-    strengths = sum(len(sweep.strengths) for sweep in sweeps(setup).values())
-    unknown = sum(len(others) for others in setup.ood.values())
+    strengths = natural_passes(setup)
+    unknown = sum(len(others) for name, others in setup.datasets.items() if name)
     seconds = (len(test) + unknown) * (2 * reading + forward) + len(test) * strengths * forward
     if "adversarial" not in setup.config.only:
         return seconds

@@ -1,31 +1,23 @@
 """Write down the context of a run."""
 
 import platform
-from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from importlib import metadata
 
 import torch
 
 from brinell.attacks import engine
-from brinell.corruptions.catalogue import CORRUPTIONS
-from brinell.data.image_set import ImageSet
+from brinell.evaluation.natural_stage import natural_header
+from brinell.evaluation.risk_stage import risk_header
 from brinell.evaluation.setup import Setup
-from brinell.store.records import AttackRecord, DataRecord, Header, SweepRecord
+from brinell.evaluation.task import Digests, data_record
+from brinell.evaluation.unknown_stage import unknown_header
+from brinell.store.records import AttackRecord, Header
 
 _LIBRARIES = ("brinell", "torch", "numpy", "pillow", "onnxruntime", "onnx2pytorch", "timm", "transformers")
 
 
-def sweeps(setup: Setup) -> dict[str, SweepRecord]:
-    side = min(setup.test.shaping.size)
-    return {
-        name: SweepRecord(title=kind.title, unit=kind.unit, strengths=kind.sweep(side))
-        for name, kind in CORRUPTIONS.items()
-        if "natural" in setup.config.only
-    }
-
-
-def make_header(setup: Setup, digests: Mapping[str, Sequence[bytes]], pieces: int) -> Header:
+def make_header(setup: Setup, digests: Digests, pieces: int) -> Header:
     config, device = setup.config, setup.prepared.model.device
     return Header(
         started=datetime.now(UTC).isoformat(timespec="seconds"),
@@ -35,12 +27,14 @@ def make_header(setup: Setup, digests: Mapping[str, Sequence[bytes]], pieces: in
         model=setup.record,
         probe=tuple(setup.prepared.probe_logits.nan_to_num(0, 0, 0).topk(2).values.flatten().tolist()),
         classes=setup.labelling.classes,
-        data=_data_record(setup.test, digests[""], setup.labelling.origin),
+        data=data_record(setup.test, digests[""], setup.labelling.origin),
         attack=_attack_record(setup) if "adversarial" in config.only else None,
-        natural=sweeps(setup),
-        ood={name: _data_record(images, digests[name]) for name, images in setup.ood.items()},
+        floor=config.floor,
+        **dict(natural_header(setup)),
+        **dict(unknown_header(setup, digests)),
+        **dict(risk_header(setup)),
         pieces=pieces,
-        remarks=tuple(note for images in (setup.test, *setup.ood.values()) for note in images.source.notes),
+        remarks=tuple(note for images in setup.datasets.values() for note in images.source.notes),
         device=torch.cuda.get_device_name(device)
         if device.type == "cuda"
         else f"CPU, {torch.get_num_threads()} threads",
@@ -62,17 +56,6 @@ def _attack_record(setup: Setup) -> AttackRecord:
         confidence=threat.confidence,
         effort=config.effort,
         single_step=tuple(method.name for method in threat.methods if method.single_step),
-    )
-
-
-def _data_record(images: ImageSet, digests: Sequence[bytes], labels: str | None = None) -> DataRecord:
-    source = images.source
-    return DataRecord(
-        source=source.name,
-        sha256=images.fingerprint(digests),
-        images=len(images),
-        available=source.count,
-        labels=labels,
     )
 
 

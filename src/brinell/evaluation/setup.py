@@ -34,6 +34,11 @@ class Setup:
     test: ImageSet
     ood: dict[str, ImageSet]
 
+    @property
+    def datasets(self) -> dict[str, ImageSet]:
+        """Every set that a task may read, by name. The test set's is empty."""
+        return {"": self.test} | self.ood
+
 
 @contextmanager
 def set_up(model: Any, data: Any, config: Config) -> Iterator[Setup]:

@@ -3,12 +3,13 @@
 import itertools
 import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 
-from brinell.evaluation.plan import Task, datasets, perform, rounds
+from brinell.evaluation.plan import perform, rounds
 from brinell.evaluation.setup import Setup
 from brinell.evaluation.so_far import SoFar
+from brinell.evaluation.task import Digests, Task
 from brinell.progress import OnProgress
 from brinell.store.database import Store
 from brinell.store.records import Piece
@@ -17,7 +18,7 @@ log = logging.getLogger(__name__)
 
 
 def read_digests(setup: Setup, on_progress: OnProgress) -> dict[str, list[bytes]]:
-    sets = datasets(setup)
+    sets = setup.datasets
     total, done = sum(map(len, sets.values())), itertools.count(1)
     digests: dict[str, list[bytes]] = {name: [] for name in sets}
     for name, images in sets.items():
@@ -27,7 +28,7 @@ def read_digests(setup: Setup, on_progress: OnProgress) -> dict[str, list[bytes]
     return digests
 
 
-def run_rounds(setup: Setup, digests: Mapping[str, Sequence[bytes]], store: Store, on_progress: OnProgress) -> None:
+def run_rounds(setup: Setup, digests: Digests, store: Store, on_progress: OnProgress) -> None:
     """Do the tasks that the store lacks."""
     for plan in rounds(setup):
         so_far, stored = SoFar.read(setup, store), {(piece.stage, piece.shard) for piece in store.pieces()}
@@ -39,7 +40,7 @@ def run_rounds(setup: Setup, digests: Mapping[str, Sequence[bytes]], store: Stor
                 if (task.stage, task.shard) in stored:
                     pass
                 elif positions:
-                    batch = batch or datasets(setup)[dataset].batch(positions)
+                    batch = batch or setup.datasets[dataset].batch(positions)
                     store.add(piece := perform(setup, task, batch, digests, so_far, partial(progress.report, task)))
                     log.info(
                         "%s, %d images from %d: %d passes in %.1f s %s",

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from brinell.analysis.summary import Summary
 from brinell.report.attack_wording import AttackWords
-from brinell.report.wording import percent, strength_text, worst_point
+from brinell.report.natural.wording import strength_text, worst_point
+from brinell.report.wording import percent
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,8 @@ from brinell.eps import format_eps
 from brinell.report import charts, wording
 from brinell.report.attack_wording import AttackWords
 from brinell.report.cards import cards
+from brinell.report.natural.section import natural_section
+from brinell.report.unknown.section import unknown_section
 from brinell.store.records import EXAMPLES, Picture
 from brinell.store.run import Run
 
@@ -45,6 +47,8 @@ def render_page(run: Run, summary: Summary, *, pictures: bool) -> str:
         summary=summary,
         charts=charts,
         wording=wording,
+        natural=natural_section(run, summary),
+        unknown_inputs=unknown_section(run, summary),
         cards=cards(summary),
         words=summary.adversarial and AttackWords(summary, summary.adversarial),
         pictures=pictures,

@@ -8,14 +8,24 @@ from pathlib import Path
 from typing import Any
 
 from brinell.errors import InputError, first_line
-from brinell.store.records import Answer, Attacked, Corrupted, Header, Measure, Picture, Piece
+from brinell.store.records import Answer, Attacked, Blob, Corrupted, Header, Measure, Picture, Piece
 
 FORMAT = 2
 STORE_NAME = "run.sqlite"
 
 _APPLICATION_ID = int.from_bytes(b"Brin")
-_TABLES = {Answer: "answers", Attacked: "attacked", Measure: "measures", Corrupted: "corrupted", Picture: "pictures"}
-_MEASURES = "measures (name TEXT, position INTEGER, value REAL, PRIMARY KEY (name, position))"
+_TABLES = {
+    Answer: "answers",
+    Attacked: "attacked",
+    Measure: "measures",
+    Blob: "blobs",
+    Corrupted: "corrupted",
+    Picture: "pictures",
+}
+_NEW_IN_FORMAT_2 = """
+CREATE TABLE measures (name TEXT, position INTEGER, value REAL, PRIMARY KEY (name, position));
+CREATE TABLE blobs (name TEXT, position INTEGER, content BLOB, PRIMARY KEY (name, position));
+"""
 _SCHEMA = f"""
 BEGIN;
 PRAGMA application_id = {_APPLICATION_ID};
@@ -26,7 +36,7 @@ CREATE TABLE pieces (stage TEXT, shard INTEGER, passes INTEGER, seconds REAL, de
 CREATE TABLE answers (dataset TEXT, position INTEGER, name TEXT, digest BLOB, label INTEGER,
     prediction INTEGER, log_odds REAL, PRIMARY KEY (dataset, position));
 CREATE TABLE attacked (position INTEGER PRIMARY KEY, distance REAL, distance_8bit REAL, prediction INTEGER);
-CREATE TABLE {_MEASURES};
+{_NEW_IN_FORMAT_2}
 CREATE TABLE corrupted (kind TEXT, position INTEGER, predictions BLOB, PRIMARY KEY (kind, position));
 CREATE TABLE pictures (position INTEGER PRIMARY KEY, clean BLOB, attacked BLOB, difference BLOB);
 COMMIT;
@@ -123,6 +133,6 @@ def _prepare(connection: sqlite3.Connection, file: Path | str, write: bool) -> N
     if version > FORMAT:
         raise InputError(f"{file} has format {version} and this Brinell reads up to format {FORMAT}: upgrade Brinell.")
     if version == 1:
-        # It lacks one table. A reader leaves the file as it is.
-        lasting = f"BEGIN; CREATE TABLE {_MEASURES}; PRAGMA user_version = 2; COMMIT;"
-        connection.executescript(lasting if write else f"CREATE TEMP TABLE {_MEASURES}")
+        # It only lacks tables. A reader leaves the file as it is.
+        lasting = f"BEGIN; {_NEW_IN_FORMAT_2} PRAGMA user_version = 2; COMMIT;"
+        connection.executescript(lasting if write else _NEW_IN_FORMAT_2.replace("TABLE", "TEMP TABLE"))

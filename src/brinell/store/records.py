@@ -8,6 +8,10 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel
 
 from brinell.findings import Finding
+from brinell.store.data_record import DataRecord
+from brinell.store.natural_records import NaturalHeader
+from brinell.store.risk_records import RiskHeader
+from brinell.store.unknown_records import UnknownHeader
 
 EXAMPLES = 4
 """How many of its easiest and of its hardest images a run can show."""
@@ -47,14 +51,6 @@ class ModelRecord(BaseModel):
     preprocess: str | None = None
 
 
-class DataRecord(BaseModel):
-    source: str
-    sha256: str
-    images: int
-    available: int
-    labels: str | None = None
-
-
 class AttackRecord(BaseModel):
     norm: str
     eps: tuple[float, ...]
@@ -80,27 +76,21 @@ class AttackRecord(BaseModel):
         return self.method == ",".join(self.single_step) and self.effort != "thorough"
 
 
-class SweepRecord(BaseModel):
-    title: str
-    unit: str
-    strengths: tuple[float, ...]
-
-
-class Header(BaseModel):
+class Header(RiskHeader, UnknownHeader, NaturalHeader):
     """The context of every figure in a run."""
 
     started: str
     note: str
     seed: int
     confidence: float
+    floor: float | None = None
+    """The lowest accuracy that the user accepts."""
     model: ModelRecord
     probe: tuple[float, ...]
     """Some logits on the first images. They tell apart models whose weights agree and whose code does not."""
     classes: tuple[str, ...]
     data: DataRecord
     attack: AttackRecord | None
-    natural: dict[str, SweepRecord]
-    ood: dict[str, DataRecord]
     pieces: int
     """How many pieces of work make the run complete."""
     reused: int = 0
@@ -132,8 +122,9 @@ class Header(BaseModel):
             "effort": attack and attack.effort,
             "criterion": attack and (attack.criterion, attack.classes),
             "confidence": attack and attack.confidence,
-            "natural sweeps": {name: sweep.strengths for name, sweep in self.natural.items()},
-            "unknown inputs": {name: data.sha256 for name, data in self.ood.items()},
+            **self.natural_identity(),
+            **self.unknown_identity(),
+            **self.risk_identity(),
             "seed": self.seed,
         }
 
@@ -158,11 +149,19 @@ class Attacked(NamedTuple):
 
 
 class Measure(NamedTuple):
-    """One more number about an attacked image."""
+    """A named number about one image."""
 
     name: str
     position: int
     value: float
+
+
+class Blob(NamedTuple):
+    """Named bytes about one image, such as a picture of it."""
+
+    name: str
+    position: int
+    content: bytes
 
 
 class Corrupted(NamedTuple):
@@ -181,7 +180,7 @@ class Picture(NamedTuple):
     difference: bytes
 
 
-Row = Answer | Attacked | Measure | Corrupted | Picture
+Row = Answer | Attacked | Measure | Blob | Corrupted | Picture
 
 
 @dataclass

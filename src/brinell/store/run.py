@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from brinell.errors import InputError
 from brinell.store.database import Store
-from brinell.store.records import Answer, Attacked, Corrupted, Header, Measure, Picture, Piece
+from brinell.store.records import Answer, Attacked, Blob, Corrupted, Header, Measure, Picture, Piece
 
 Array = NDArray[Any]
 
@@ -37,6 +37,9 @@ class Run:
     clean: Answers
     attacks: Attacks | None
     measures: dict[str, Array]
+    """By name, in the order of the positions that have one. NaN reads as NaN."""
+    blobs: dict[str, dict[int, bytes]]
+    """By name and position."""
     natural: dict[str, Array]
     """Per corruption, predictions by image and strength."""
     ood: dict[str, Answers]
@@ -57,6 +60,7 @@ def read_run(store: Store) -> Run:
         _answers(store, ""),
         Attacks(*(np.array(column) for column in list(zip(*attacked, strict=True))[1:])) if attacked else None,
         _measures(store),
+        _blobs(store),
         {
             kind: np.stack([np.frombuffer(row.predictions, "<i4") for row in store.rows(Corrupted, kind=kind)])
             for kind in header.natural
@@ -70,7 +74,14 @@ def _measures(store: Store) -> dict[str, Array]:
     columns = defaultdict(list)
     for row in store.rows(Measure):
         columns[row.name].append(row.value)
-    return {name: np.array(values) for name, values in columns.items()}
+    return {name: np.array(values, dtype=float) for name, values in columns.items()}
+
+
+def _blobs(store: Store) -> dict[str, dict[int, bytes]]:
+    named: dict[str, dict[int, bytes]] = {}
+    for row in store.rows(Blob):
+        named.setdefault(row.name, {})[row.position] = row.content
+    return named
 
 
 def _answers(store: Store, dataset: str) -> Answers:

@@ -1,0 +1,1 @@
+"""Bad photos on the page and in the terminal."""

@@ -1,0 +1,1 @@
+"""Unknown inputs on the page and in the terminal."""
