@@ -11,9 +11,12 @@ from pyautoattack import AutoAttack
 from torch import nn
 from torch.nn import functional
 
+import brinell
 from brinell.attacks.named.catalogue import BUILT_IN, resolve
 from brinell.attacks.named.geometry import ascend, shortest_move
+from brinell.attacks.named.patience import Patience
 from brinell.attacks.square import Square
+from brinell.core.batch import to_eight_bit
 from brinell.core.goal import Goal
 from brinell.core.model import Model
 from brinell.core.norms import NORMS, per_image
@@ -104,6 +107,19 @@ def test_attacks_on_each_rival_are_exact_for_any_linear_model(name, norm, classe
     search = untargeted(linear, norm, [eps := telling_eps(exact)])
     resolve(name).run(search)
     assert survivors(search) == (exact > eps).tolist()
+
+
+@pytest.mark.parametrize("norm", NORMS)
+@pytest.mark.parametrize("name", ["fmn", "fab"])
+@pytest.mark.parametrize("faithful", [True, False])
+def test_rounding_to_eight_bits_does_not_undo_a_closest_failure(name, norm, faithful):
+    linear = Linear(classes=2)
+    exact = distances(linear, norm)
+    eps = 2 / 255 if norm == "linf" else float(exact.median())
+    fields = {"eight_bit": True, "faithful": faithful, "deployed": lambda images: linear(to_eight_bit(images))}
+    resolve(name).run(search := untargeted(linear, norm, [eps], **fields))
+    assert not search.level[exact < 0.9 * eps].any()
+    assert_sound(search, linear, eps)
 
 
 def test_square_finds_the_best_corner_of_a_small_linear_model():
@@ -214,8 +230,83 @@ def test_no_passes_go_to_no_rows_or_to_broken_images(name, linear):
 
 def test_a_walk_that_repeats_itself_stops():
     linear = Linear(classes=2)
-    resolve("bim:steps=1000").run(search := untargeted(linear, "linf", [linear.eps]))
+    resolve("bim:steps=1000:patient=true").run(search := untargeted(linear, "linf", [linear.eps]))
     assert search.model.passes < 20 * len(linear.images)
+
+
+GIVING_UP = [
+    ("pgd", "l2"),
+    ("apgd-ce", "linf"),
+    ("apgd-t", "linf"),
+    ("apgd-dlr", "l1"),
+    ("fab:steps=30", "linf"),
+    ("square:queries=1000", "linf"),
+    ("cw:steps=40", "l2"),
+    ("autoattack:steps=20:queries=600", "linf"),
+]
+
+
+def passes_and_survivors(name, search, **settings):
+    resolve(name, **settings).run(search)
+    return search.model.passes, survivors(search)
+
+
+@pytest.mark.parametrize(("name", "norm"), GIVING_UP)
+def test_giving_up_saves_passes_at_any_scale_and_loses_nothing(name, norm):
+    found = []
+    for scale, patient in ((1.0, True), (1.0, False), (2.0**-30, False)):
+        linear = Linear(classes=2, shape=(1, 6, 6), scale=scale)
+        eps = float(distances(linear, norm).quantile(0.2))
+        found.append(passes_and_survivors(name, untargeted(linear, norm, [eps]), patient=patient))
+    (all_passes, expected), (passes, left), scaled = found
+    assert passes < 0.9 * all_passes
+    assert left == expected
+    assert not all(left)
+    assert scaled == (passes, left)
+
+
+@pytest.mark.parametrize(("name", "norm"), GIVING_UP)
+@pytest.mark.parametrize("obstacle", ["random", "flat"])
+def test_no_run_is_given_up_for_lack_of_information(name, norm, obstacle):
+    linear = Linear(classes=2, count=8, shape=(1, 6, 6))
+    eps = float(distances(linear, norm).min()) / 2
+    if obstacle == "flat":
+        linear.weight.data.zero_()
+        linear.bias.data, linear.labels = torch.tensor([1.0, 0.0]), linear.labels * 0
+    draws = 2 if obstacle == "random" else 1
+    usual, patient = (
+        passes_and_survivors(name, untargeted(linear, norm, [eps], draws=draws), patient=patient)
+        for patient in (False, True)
+    )
+    assert usual == patient
+
+
+def test_a_run_goes_on_where_the_gradient_vanishes_after_some_progress():
+    images, labels = torch.full((1, 1, 2, 2), 0.5), torch.zeros(1).long()
+
+    def shelf(points):
+        lead = 2 - (100 * (points - 0.5).square().sum((1, 2, 3))).clamp_max(1)
+        return torch.stack([lead, 0 * lead], 1)
+
+    search = searching(shelf, images, Goal.untargeted(labels, 2), "linf", [0.3])
+    resolve("apgd-ce:steps=50").run(search)
+    assert search.model.passes > 2 * 50
+
+
+@pytest.mark.parametrize(
+    ("left", "given_up_at"),
+    [
+        pytest.param(lambda done: 9 - done / 10_000, 200, id="slow and steady"),
+        pytest.param(lambda done: 10 - done / 101, None, id="on course"),
+        pytest.param(lambda done: 9.0, None, id="plateau"),
+        pytest.param(lambda done: 10 - done / 10_000, None, id="next to no progress"),
+    ],
+)
+def test_a_blind_search_is_given_up_only_on_evidence(left, given_up_at, linear):
+    rows = torch.tensor([3])
+    patience = Patience(untargeted(linear, "linf", [0.1]), rows, torch.tensor([10.0]), budget=1000, least=0)
+    verdicts = [done for done in patience.checks if patience.hopeless(done, rows, torch.tensor([left(done)]))]
+    assert min(verdicts, default=None) == given_up_at
 
 
 def test_autoattack_on_a_random_model_is_apgd_alone(linear):
@@ -283,6 +374,8 @@ def test_square_takes_a_broken_image_down_the_grid(norm, grid, linear):
     [
         ("PGD", {}, "pgd"),
         ("apgd", {}, "apgd-ce"),
+        ("pgd:patient=True", {}, "pgd:patient=true"),
+        ("square:patient=false", {}, "square"),
         ("APGD_T", {"targets": 3}, "apgd-t:targets=3"),
         ("pgd:restarts=5:step=1/10:steps=50", {}, "pgd:steps=50:step=0.1"),
         ("pgd:steps=50:loss=Plain_CE", {"steps": 30}, "pgd:steps=30:loss=plain-ce"),
@@ -299,6 +392,7 @@ def test_names_are_canonical(spec, given, name):
     [
         ("pdg", "use one of auto, fgsm"),
         ("pgd:iterations=3", "it takes steps, step, loss, restarts"),
+        ("pgd:patient=very", "true or false"),
         ("pgd:50", "name=value"),
         ("pgd:steps=0", "whole number"),
         ("pgd:steps=2.5", "whole number"),
@@ -326,7 +420,7 @@ def test_a_setting_that_the_norm_would_ignore_is_refused(linear):
 def test_every_setting_shows_in_the_description():
     for name, kind in BUILT_IN.items():
         for key in kind.model_fields:
-            changed = resolve(name, **{key: {"loss": "margin", "area": 0.5, "gamma": 0.5}.get(key, 7)})
+            changed = resolve(name, **{key: {"loss": "margin", "area": 0.5, "gamma": 0.5, "patient": True}.get(key, 7)})
             assert changed.describe(NORMS["l2"]) != resolve(name).describe(NORMS["l2"]), changed.name
 
 
@@ -388,6 +482,18 @@ def test_a_faulty_plug_in_is_named(result, linear):
 
     with pytest.raises(InputError, match="plug-in faulty"):
         resolve(faulty).run(untargeted(linear, "linf", [0.1]))
+
+
+def test_the_name_of_a_plug_in_holds_no_comma():
+    assert resolve(signed_step, stretch=(1, 2)).name == "signed_step:stretch=(1; 2)"
+
+
+def test_two_lambdas_are_two_attacks():
+    linear = Linear(classes=2)
+    methods = [lambda model, images, labels, eps: images, lambda *given: signed_step(*given)]
+    idle, useful = brinell.attack(linear, *linear.data, linear.eps, method=methods).by_attack.values()
+    assert idle.isinf().all()
+    assert useful.isinf().tolist() == linear.survivors
 
 
 def test_a_plug_in_is_known_by_its_code(tmp_path):

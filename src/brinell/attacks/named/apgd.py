@@ -11,7 +11,7 @@ from torch import Tensor
 from brinell.attacks.named.attempt import Attempt, pick
 from brinell.attacks.named.geometry import ascend, noise
 from brinell.attacks.named.losses import IN_WORDS, LOSSES, Loss, logit_ratio
-from brinell.attacks.named.method import Count, Method, counted, each_target, name_of, survivors
+from brinell.attacks.named.method import Count, GivesUp, counted, each_target, name_of, survivors
 from brinell.core.norms import L1, Norm, per_image, room
 from brinell.core.search import Search
 
@@ -39,6 +39,7 @@ class _Climb(Attempt, ABC):
         for step in range(steps):
             if judged:
                 self.submit()
+                self.give_up(step + 1)
             if not len(self):
                 return
             if since_checkpoint == gap:
@@ -134,22 +135,7 @@ class _Sparse(_Climb):
         return (self.best != self.images).flatten(1).sum(1)
 
 
-def _climb(search: Search, rows: Tensor, eps: Tensor, loss: Loss, steps: int, target: Tensor | None = None) -> None:
-    images = search.images[rows]
-    change = noise(search.norm, images, search.generator)
-    if not isinstance(search.norm, L1):
-        _WithMomentum(search, rows, eps, loss, target).run(images + change * per_image(eps, images), steps)
-        return
-    # Noise of about 1 per pixel, which the projection thins out to a few pixels.
-    start, steps_per_ball = images + change * images[0].numel(), math.floor(_L1_SHARE_PER_BALL * steps)
-    for width in _L1_WIDER_BALLS if steps_per_ball else ():
-        wider = _Sparse(search, rows, eps * width, loss, target)
-        wider.run(start, steps_per_ball, judged=False)
-        start, steps = wider.best, steps - steps_per_ball
-    _Sparse(search, rows, eps, loss, target).run(start, steps)
-
-
-class _Apgd(Method):
+class _Apgd(GivesUp):
     steps: Count = 100
     restarts: Count = 1
 
@@ -161,17 +147,32 @@ class _Apgd(Method):
         size = "sparse, from eps down, in balls of 3, 2 and 1 eps" if name_of(norm) == L1.name else "from 2 eps down"
         return f"{counted(self.steps, 'step')} ({size}), from {counted(self.restarts, 'random start')}"
 
+    def _climb(self, search: Search, rows: Tensor, eps: Tensor, loss: Loss, target: Tensor | None = None) -> None:
+        images, steps, sparse = search.images[rows], self.steps, isinstance(search.norm, L1)
+        # In L1, noise of about 1 per pixel, which the projection thins out to a few pixels.
+        start = images + noise(search.norm, images, search.generator) * (
+            images[0].numel() if sparse else per_image(eps, images)
+        )
+        steps_per_ball = math.floor(_L1_SHARE_PER_BALL * steps)
+        for width in _L1_WIDER_BALLS if sparse and steps_per_ball else ():
+            wider = _Sparse(search, rows, eps * width, loss, target)
+            wider.run(start, steps_per_ball, judged=False)
+            start, steps = wider.best, steps - steps_per_ball
+        climb = (_Sparse if sparse else _WithMomentum)(search, rows, eps, loss, target)
+        climb.allow(steps, self.patient)
+        climb.run(start, steps)
+
 
 class ApgdCe(_Apgd):
     family = "apgd-ce"
     loss: ClassVar[str] = "ce"
 
-    def describe(self, norm: Norm | str) -> str:
-        return f"APGD on {IN_WORDS[self.loss]}: {self._climb_in_words(norm)}."
+    def _in_words(self, norm: Norm | str) -> str:
+        return f"APGD on {IN_WORDS[self.loss]}: {self._climb_in_words(norm)}"
 
     def _attack(self, search: Search, rows: Tensor, eps: Tensor) -> None:
         for left in survivors(search, rows, eps, self.restarts):
-            _climb(search, *left, LOSSES[self.loss], self.steps)
+            self._climb(search, *left, LOSSES[self.loss])
 
 
 class ApgdDlr(ApgdCe):
@@ -182,12 +183,12 @@ class ApgdTargeted(_Apgd):
     family = "apgd-t"
     targets: Count = 9
 
-    def describe(self, norm: Norm | str) -> str:
+    def _in_words(self, norm: Norm | str) -> str:
         return (
-            f"APGD on the targeted DLR loss: {self._climb_in_words(norm)}, for up to {counted(self.targets, 'target')}."
+            f"APGD on the targeted DLR loss: {self._climb_in_words(norm)}, for up to {counted(self.targets, 'target')}"
         )
 
     def _attack(self, search: Search, rows: Tensor, eps: Tensor) -> None:
         for standing in survivors(search, rows, eps, self.restarts):
             for left, radii, target in each_target(search, *standing, self.targets):
-                _climb(search, left, radii, logit_ratio, self.steps, target)
+                self._climb(search, left, radii, logit_ratio, target)

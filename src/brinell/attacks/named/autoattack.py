@@ -6,7 +6,7 @@ from torch import Tensor
 
 from brinell.attacks.named.apgd import ApgdCe, ApgdDlr, ApgdTargeted
 from brinell.attacks.named.fab import Fab
-from brinell.attacks.named.method import Count, Method, counted, name_of
+from brinell.attacks.named.method import Count, GivesUp, Method, counted, name_of
 from brinell.attacks.named.random_search import SquareAttack
 from brinell.core.norms import L1, Norm
 from brinell.core.search import Search
@@ -15,19 +15,19 @@ from brinell.progress import OnShare
 _L1_RESTARTS = _L1_TARGETS = 5
 
 
-class AutoAttack(Method):
+class AutoAttack(GivesUp):
     family = "autoattack"
     steps: Count = 100
     targets: Count | None = None
     queries: Count = 5000
 
-    def describe(self, norm: Norm | str) -> str:
+    def _in_words(self, norm: Norm | str) -> str:
         restarts, targets = self._restarts_and_targets(norm)
         return (
             f"AutoAttack: APGD on cross-entropy from {counted(restarts, 'random start')}, then targeted APGD and "
             f"targeted FAB for up to {counted(targets, 'target')}, all of {counted(self.steps, 'step')} that set "
             f"their own size, then Square with up to {self.queries:,} queries (on a random model: APGD on "
-            "cross-entropy and on DLR, with gradients averaged over draws)."
+            "cross-entropy and on DLR, with gradients averaged over draws)"
         )
 
     def run(self, search: Search, on_progress: OnShare = lambda _: None) -> None:
@@ -46,14 +46,15 @@ class AutoAttack(Method):
             member.attack(search, rows, eps)
 
     def _members(self, search: Search) -> list[Method]:
+        steps, patient = self.steps, self.patient
         if search.model.draws > 1:
-            return [ApgdCe(steps=self.steps), ApgdDlr(steps=self.steps)]
+            return [ApgdCe(steps=steps), ApgdDlr(steps=steps)]
         restarts, targets = self._restarts_and_targets(search.norm)
         return [
-            ApgdCe(steps=self.steps, restarts=restarts),
-            ApgdTargeted(steps=self.steps, targets=targets),
-            Fab(steps=self.steps, targets=targets),
-            SquareAttack(queries=self.queries),
+            ApgdCe(steps=steps, restarts=restarts, patient=patient),
+            ApgdTargeted(steps=steps, targets=targets, patient=patient),
+            Fab(steps=steps, targets=targets, patient=patient),
+            SquareAttack(queries=self.queries, patient=patient),
         ]
 
     def _restarts_and_targets(self, norm: Norm | str) -> tuple[int, int]:

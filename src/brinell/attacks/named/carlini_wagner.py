@@ -5,7 +5,8 @@ from torch import Tensor
 
 from brinell.attacks.named.attempt import Attempt, pick
 from brinell.attacks.named.losses import margin
-from brinell.attacks.named.method import Count, MinimumNorm, Positive, counted, name_of
+from brinell.attacks.named.method import Count, GivesUp, MinimumNorm, Positive, counted, name_of
+from brinell.attacks.named.patience import FAR, may_give_up
 from brinell.attacks.named.pgd import Pgd
 from brinell.core.goal import Goal
 from brinell.core.model import Model
@@ -26,22 +27,22 @@ class _Minimisation(Attempt):
     """One run of Adam at fixed weights, in the variable whose tanh is the image."""
 
     def run(self, weight: Tensor, steps: int, rate: float) -> Tensor:
-        """Return, for every image of the search, whether a failure was met at any distance."""
+        """Return, for every image of the search, the distance of the closest failure met, within eps or not."""
         self.weight, self.variable = weight, ((2 * self.images - 1) * _OFF_THE_EDGE).atanh()
         self.mean, self.square = torch.zeros_like(self.images), torch.zeros_like(self.images)
         self.checked_cost = torch.full_like(weight, torch.inf)
-        succeeded = torch.zeros_like(self.search.attacked)
+        closest = torch.full_like(self.search.distance, torch.inf)
         for step in range(steps):
+            if not len(self):
+                break
             self.points = self.variable.tanh().add_(1).div_(2)
             self.measure()
-            succeeded[self.rows] |= self.fails()
+            closest[self.rows] = closest[self.rows].minimum(self.size().where(self.fails(), torch.inf))
             self.submit_closer()
             if len(self) and (step + 1) % max(steps // _STALL_CHECKS, _LEAST_CHECK_GAP) == 0:
                 self._drop_stalled()
-            if not len(self):
-                break
             self._adam(step + 1, rate)
-        return succeeded
+        return closest
 
     def _drop_stalled(self) -> None:
         before, self.checked_cost = self.checked_cost, self.size().square() + self.weight * self.shortfall().relu()
@@ -65,17 +66,28 @@ class _WeightSearch(Attempt):
         slope = self.norm.size(self.gradient.double())
         self.weight = method.c / slope.where(slope > 0, 1)
         self.low, self.high = torch.zeros_like(self.weight), torch.full_like(self.weight, torch.inf)
-        for _ in range(method.searches):
-            minimisation = _Minimisation(self.search, self.rows, self.eps, margin)
-            succeeded = minimisation.run(self.weight, method.l2_steps, method.rate)[self.rows]
+        self.least_weight, self.closest = self._least_weight(slope), self.high
+        impatient = may_give_up(self.search, method.patient)
+        for done in range(1, method.searches + 1):
+            tried = self.weight >= (self.least_weight if impatient and done < method.searches else 0)
+            minimisation = _Minimisation(self.search, self.rows[tried], self.eps[tried], margin)
+            found = minimisation.run(self.weight[tried], method.l2_steps, method.rate)[self.rows]
+            succeeded, self.closest = found.isfinite(), self.closest.minimum(found)
             self.low, self.high = pick(succeeded, self.low, self.weight), pick(succeeded, self.weight, self.high)
             self.weight = pick(self.high.isfinite(), (self.low + self.high) / 2, self.weight * _GROWTH)
             self.drop_broken()
+            if impatient:
+                self.keep(self.closest.isinf() | (self.closest <= FAR * self.search.radii[-1]))
             if not len(self):
                 return
 
+    def _least_weight(self, slope: Tensor) -> Tensor:
+        """A run settles about weight * slope / 2 away. Below this, that is far short of both the boundary and eps."""
+        distance = (self.shortfall() / slope).clamp_max(self.search.radii[-1])
+        return (2 * distance / (FAR * slope)).nan_to_num(0, 0, 0)
 
-class CarliniWagner(MinimumNorm):
+
+class CarliniWagner(GivesUp, MinimumNorm):
     """In L-inf and L1 this is what papers quote as C&W there: PGD on its loss."""
 
     family = "cw"
@@ -93,23 +105,23 @@ class CarliniWagner(MinimumNorm):
     def single_step(self) -> bool:
         return self.steps == 1
 
-    def describe(self, norm: Norm | str) -> str:
+    def _in_words(self, norm: Norm | str) -> str:
         if name_of(norm) != L2.name:
-            return f"C&W's loss under {self._as_pgd().describe(norm)}"
+            return f"C&W's loss under {self._as_pgd()._in_words(norm)}"
         return (
             f"C&W on the squared distance plus c times the margin loss: up to {counted(self.l2_steps, 'step')} "
             f"of Adam at rate {self.rate:g} from the clean image, for {counted(self.searches, 'value')} of c "
-            f"from {self.c:g}."
+            f"from {self.c:g}"
         )
 
     def check(self, norm: Norm | str, goal: Goal, model: Model) -> None:
         super().check(norm, goal, model)
-        unused = [key for key in self.model_dump(exclude_defaults=True) if key != "steps"]
+        unused = [key for key in self.model_dump(exclude_defaults=True) if key not in ("steps", "patient")]
         if unused and name_of(norm) != L2.name:
             raise InputError(f"cw uses {unused[0]} only in L2, and is PGD on its loss otherwise: leave it out.")
 
     def _as_pgd(self) -> Pgd:
-        return Pgd(loss="margin", steps=self.steps or Pgd().steps)
+        return Pgd(loss="margin", steps=self.steps or Pgd().steps, patient=self.patient)
 
     def _radii(self, search: Search) -> Tensor:
         return super()._radii(search) if isinstance(search.norm, L2) else self._as_pgd()._radii(search)

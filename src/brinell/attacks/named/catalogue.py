@@ -15,7 +15,7 @@ from brinell.attacks.named.autoattack import AutoAttack
 from brinell.attacks.named.carlini_wagner import CarliniWagner
 from brinell.attacks.named.fab import Fab
 from brinell.attacks.named.fmn import Fmn
-from brinell.attacks.named.method import Method
+from brinell.attacks.named.method import GivesUp, Method
 from brinell.attacks.named.pgd import Bim, Fgsm, Pgd
 from brinell.attacks.named.plugin import OFFERED, REQUIRED, Plugin, parameters
 from brinell.attacks.named.random_search import SquareAttack
@@ -68,7 +68,7 @@ def _typed(text: str | None) -> dict[str, Any]:
 
 def _built_in(method: type[Method], settings: dict[str, Any]) -> Method:
     settings = {key.lower(): _canonical(value) if isinstance(value, str) else value for key, value in settings.items()}
-    _refuse_unknown(method.family, settings, list(method.model_fields))
+    _refuse_unknown(method.family, settings, sorted(method.model_fields, key=GivesUp.model_fields.__contains__))
     try:
         return method(**settings)
     except ValidationError as error:

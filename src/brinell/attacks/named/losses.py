@@ -60,6 +60,12 @@ def logit_ratio(aim: Aim, logits: Tensor) -> Tensor:
     return margin(aim, logits) / spread.where(spread > 0, 1)
 
 
+def way_left(loss: Loss, aim: Aim, logits: Tensor) -> Tensor:
+    """About how far the loss must still rise for a failure. Where the loss and the margin disagree, the less."""
+    left = -loss(aim, logits)
+    return left if loss is logit_ratio else left.minimum(-margin(aim, logits))
+
+
 LossName = Annotated[Literal["ce", "plain-ce", "margin", "dlr"], Field(description="ce, plain-ce, margin or dlr")]
 LOSSES: dict[str, Loss] = {"ce": cross_entropy, "plain-ce": plain_cross_entropy, "margin": margin, "dlr": logit_ratio}
 IN_WORDS = {

@@ -29,6 +29,7 @@ def _number(value: Any) -> Any:
 Count = Annotated[int, BeforeValidator(_number), Field(ge=1, description="a whole number from 1 up")]
 Positive = Annotated[float, BeforeValidator(_number), Field(gt=0, allow_inf_nan=False, description="a number above 0")]
 Share = Annotated[float, BeforeValidator(_number), Field(gt=0, le=1, description="a number above 0 and at most 1")]
+Switch = Annotated[bool, Field(description="true or false")]
 
 
 class Method(BaseModel, ABC):
@@ -40,7 +41,7 @@ class Method(BaseModel, ABC):
     @property
     def name(self) -> str:
         """As it is typed, with the settings that differ from the defaults."""
-        return spelled(self.family, self.model_dump(exclude_defaults=True))
+        return spelled(self.family, self.model_dump(exclude_defaults=True)).lower()
 
     @property
     def single_step(self) -> bool:
@@ -80,6 +81,19 @@ class Method(BaseModel, ABC):
 
     @abstractmethod
     def _attack(self, search: Search, rows: Tensor, eps: Tensor) -> None: ...
+
+
+class GivesUp(Method):
+    """Ends a run that is plainly out of reach, unless it is told to be patient."""
+
+    patient: Switch = False
+
+    def describe(self, norm: Norm | str) -> str:
+        ending = "no run is given up" if self.patient else "a run that is plainly out of reach is given up"
+        return f"{self._in_words(norm)}; {ending}."
+
+    @abstractmethod
+    def _in_words(self, norm: Norm | str) -> str: ...
 
 
 class MinimumNorm(Method):

@@ -9,7 +9,7 @@ from torch import Tensor
 from brinell.attacks.named.attempt import Attempt
 from brinell.attacks.named.geometry import ascend, noise
 from brinell.attacks.named.losses import IN_WORDS, LOSSES, LossName
-from brinell.attacks.named.method import Count, Method, Positive, counted, survivors
+from brinell.attacks.named.method import Count, GivesUp, Method, Positive, counted, survivors
 from brinell.core.norms import Norm, per_image
 from brinell.core.search import Search
 from brinell.eps import ROUNDING
@@ -23,11 +23,13 @@ class _Walk(Attempt):
         change = noise(self.norm, self.images, self.search.generator)
         self.points = self.project(self.images + change * per_image(self.eps, change))
 
-    def run(self, steps: int, step: float) -> None:
+    def run(self, steps: int, step: float, patient: bool) -> None:
+        self.allow(steps, patient)
         self._visited = self.eps.new_empty(len(self), 0)
-        for _ in range(steps):
+        for done in range(1, steps + 1):
             self.measure()
             self.submit()
+            self.give_up(done)
             if len(self) and self.search.model.draws == 1:
                 self._drop_cycles()
             if not len(self):
@@ -57,10 +59,10 @@ class Fgsm(Method):
         return f"FGSM on {IN_WORDS[self.loss]}: 1 step of eps from the clean image, with no restarts."
 
     def _attack(self, search: Search, rows: Tensor, eps: Tensor) -> None:
-        _Walk(search, rows, eps, LOSSES[self.loss]).run(steps=1, step=1)
+        _Walk(search, rows, eps, LOSSES[self.loss]).run(steps=1, step=1, patient=True)
 
 
-class Bim(Method):
+class Bim(GivesUp):
     family = "bim"
     steps: Count = 20
     step: Positive = 0.25
@@ -81,25 +83,25 @@ class Bim(Method):
     def single_step(self) -> bool:
         return self.steps == 1
 
-    def describe(self, norm: Norm | str) -> str:
-        return f"BIM on {self._walk_in_words()} from the clean image, with no restarts."
+    def _in_words(self, norm: Norm | str) -> str:
+        return f"BIM on {self._walk_in_words()} from the clean image, with no restarts"
 
     def _walk_in_words(self) -> str:
         return f"{IN_WORDS[self.loss]}: {counted(self.steps, 'step')} of {self.step:g} eps"
 
     def _attack(self, search: Search, rows: Tensor, eps: Tensor) -> None:
-        _Walk(search, rows, eps, LOSSES[self.loss]).run(self.steps, self.step)
+        _Walk(search, rows, eps, LOSSES[self.loss]).run(self.steps, self.step, self.patient)
 
 
 class Pgd(Bim):
     family = "pgd"
     restarts: Count = 5
 
-    def describe(self, norm: Norm | str) -> str:
-        return f"PGD on {self._walk_in_words()}, from {counted(self.restarts, 'random start')}."
+    def _in_words(self, norm: Norm | str) -> str:
+        return f"PGD on {self._walk_in_words()}, from {counted(self.restarts, 'random start')}"
 
     def _attack(self, search: Search, rows: Tensor, eps: Tensor) -> None:
         for left in survivors(search, rows, eps, self.restarts):
             walk = _Walk(search, *left, LOSSES[self.loss])
             walk.start_at_random()
-            walk.run(self.steps, self.step)
+            walk.run(self.steps, self.step, self.patient)

@@ -50,7 +50,8 @@ class Plugin(Method):
 
     @property
     def name(self) -> str:
-        return spelled(self.title, dict(self.settings))
+        """Commas are kept for lists of attacks."""
+        return spelled(self.title, dict(self.settings)).replace(",", ";")
 
     @property
     def needs_gradients(self) -> bool:

@@ -2,13 +2,17 @@
 
 from torch import Tensor
 
-from brinell.attacks.named.method import Count, Method, Share, counted, survivors
+from brinell.attacks.named.method import Count, GivesUp, Share, counted, survivors
+from brinell.attacks.named.patience import Patience, may_give_up
 from brinell.attacks.square import FIRST_AREA, Square
 from brinell.core.norms import Norm
 from brinell.core.search import Search
 
+# Until the squares are this far on, their progress says little about what smaller ones will find.
+_LEAST_QUERIES = 250
 
-class SquareAttack(Method):
+
+class SquareAttack(GivesUp):
     family = "square"
     queries: Count = 5000
     restarts: Count = 1
@@ -19,12 +23,21 @@ class SquareAttack(Method):
     def needs_gradients(self) -> bool:
         return False
 
-    def describe(self, norm: Norm | str) -> str:
+    def _in_words(self, norm: Norm | str) -> str:
         return (
             f"Square, a random search on the margin loss: up to {self.queries:,} queries with squares from "
-            f"{self.area * 100:g}% of the image down, from {counted(self.restarts, 'random start')}."
+            f"{self.area * 100:g}% of the image down, from {counted(self.restarts, 'random start')}"
         )
 
     def _attack(self, search: Search, rows: Tensor, eps: Tensor) -> None:
         for left in survivors(search, rows, eps, self.restarts):
-            Square(search, *left, first_area=self.area).run_until(self.queries)
+            square = Square(search, *left, first_area=self.area)
+            if may_give_up(search, self.patient):
+                self._thin_out(search, square)
+            square.run_until(self.queries)
+
+    def _thin_out(self, search: Search, square: Square) -> None:
+        patience = Patience(search, square.rows, search.clean_margin[square.rows], self.queries, _LEAST_QUERIES)
+        for done in patience.checks:
+            square.run_until(done)
+            square.keep(~patience.hopeless(done, square.rows, square.lowest))
