@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from brinell.analysis.natural.figures import natural_gaps
-from brinell.analysis.summary import Adversarial
+from brinell.analysis.summary import Adversarial, Summary
 from brinell.analysis.unknown.figures import unknown_gaps
 from brinell.eps import SCALES, tiny_eps_note
 from brinell.errors import some
@@ -27,6 +27,11 @@ def doubts(header: Header, adversarial: Adversarial | None) -> Iterator[str]:
             f"Even after a wider search, an audit broke {audit.found} of {audit.images} random survivors, so others "
             "are likely to be breakable too. Run again with --effort thorough."
         )
+
+
+def shifted_doubts(shifted: Summary | None) -> Iterator[str]:
+    if shifted and shifted.status == "inconclusive":
+        yield f"The run on the shifted set is inconclusive. {shifted.cautions[0]}"
 
 
 def cautions(run: Run, adversarial: Adversarial | None) -> list[str]:
@@ -73,5 +78,5 @@ def not_tested(run: Run) -> list[str]:
         "Proof of robustness: an image that survived this search may still be breakable.",
         *natural_gaps(run),
         *unknown_gaps(run),
-        "Whether the test images resemble production.",
+        "Whether the test images resemble production" + ("." if run.header.shifted else " (see --shifted)."),
     ]

@@ -1,7 +1,7 @@
 """Compute a run's summary."""
 
 from brinell.analysis.adversarial import adversarial_figures
-from brinell.analysis.caveats import cautions, doubts, not_tested
+from brinell.analysis.caveats import cautions, doubts, not_tested, shifted_doubts
 from brinell.analysis.checklist import checklist
 from brinell.analysis.natural.figures import natural_figures
 from brinell.analysis.risk.figures import risk_figures
@@ -11,12 +11,13 @@ from brinell.analysis.unknown.figures import unknown_cautions, unknown_figures
 from brinell.store.run import Run
 
 
-def summarise(run: Run) -> Summary:
+def summarise(run: Run, shifted: Summary | None = None) -> Summary:
     header, right = run.header, run.clean.predictions == run.clean.labels
     adversarial, unknown = adversarial_figures(run, right), unknown_figures(run)
+    of_shifted = [*shifted_doubts(shifted)]
     measured = Measured(
-        status="inconclusive" if any(doubts(header, adversarial)) else "done",
-        cautions=[*cautions(run, adversarial), *unknown_cautions(unknown)],
+        status="inconclusive" if any(doubts(header, adversarial)) or of_shifted else "done",
+        cautions=[*cautions(run, adversarial), *unknown_cautions(unknown), *of_shifted],
         clean=Clean(**accuracy_of(right), no_answer=int((run.clean.predictions < 0).sum())),
         adversarial=adversarial,
         checklist=checklist(header, adversarial),
@@ -26,4 +27,4 @@ def summarise(run: Run) -> Summary:
         **dict(unknown),
         **header.model_dump(include={"model", "data", "note", "seed", "started", "reused", "device", "versions"}),
     )
-    return Summary(**dict(measured), **dict(risk_figures(run, measured)))
+    return Summary(**dict(measured), **dict(risk_figures(run, measured)), shifted=shifted)

@@ -125,4 +125,5 @@ class Measured(UnknownFigures, NaturalFigures):
 
 
 class Summary(RiskFigures, Measured):
-    pass
+    shifted: "Summary | None"
+    """The same figures on a second test set, from other conditions."""

@@ -2,20 +2,23 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from brinell.analysis.figures import summarise
-from brinell.api.results import Results
+from brinell.api.results import SHIFTED_FOLDER, Results
 from brinell.config import make_config
 from brinell.evaluation.header import make_header
 from brinell.evaluation.plan import piece_count
 from brinell.evaluation.sanity import sample_accuracy
-from brinell.evaluation.setup import set_up
+from brinell.evaluation.setup import Setup, set_up
+from brinell.evaluation.shifted import for_shifted_set
+from brinell.evaluation.task import Digests
 from brinell.execution.local import read_digests, run_rounds
 from brinell.progress import OnProgress, silent
 from brinell.store.database import check_run_folder, open_store
+from brinell.store.records import Header
 from brinell.store.run import read_run
 
 log = logging.getLogger("brinell")
@@ -40,21 +43,48 @@ def evaluate(
     settings, folder = make_config(options, config), None if out is None else Path(out)
     if folder:
         check_run_folder(folder)
-    with set_up(model, data, settings) as setup:
+    with ExitStack() as stack:
+        setups = [stack.enter_context(set_up(model, data, settings))]
+        if settings.shifted is not None:
+            setups.append(stack.enter_context(set_up(model, settings.shifted, for_shifted_set(setups[0]))))
+        # Whatever can be refused is refused before anything is written.
+        parts = [_Part.read(setup, *where) for setup, where in zip(setups, _places(folder, on_progress), strict=False)]
+        stores = [stack.enter_context(open_store(part.folder, write=True)) for part in parts]
+        for part, store in zip(parts, stores, strict=True):
+            store.begin(part.header)
+        with _logging_to(folder):
+            for part, store in zip(parts, stores, strict=True):
+                log.info("Started: %s", part.header.model_dump_json(exclude={"classes"}))
+                run_rounds(part.setup, part.digests, store, part.on_progress)
+            results = Results.of(folder, *map(read_run, stores))
+            if folder:
+                results.write_report()
+            log.info("Finished: %s, with %d stored pieces reused", results.summary.status, results.summary.reused)
+    return results
+
+
+@dataclass(frozen=True)
+class _Part:
+    """The run on the test set, or that on the shifted set."""
+
+    setup: Setup
+    folder: Path | None
+    on_progress: OnProgress
+    digests: Digests
+    header: Header
+
+    @classmethod
+    def read(cls, setup: Setup, folder: Path | None, on_progress: OnProgress) -> "_Part":
         digests = read_digests(setup, on_progress)
         sample_accuracy(setup)
-        header = make_header(setup, digests, piece_count(setup))
-        with open_store(folder, write=True) as store:
-            store.begin(header)
-            with _logging_to(folder):
-                log.info("Started: %s", header.model_dump_json(exclude={"classes"}))
-                run_rounds(setup, digests, store, on_progress)
-                run = read_run(store)
-                results = Results(summarise(run), folder, run)
-                if folder:
-                    results.write_report()
-                log.info("Finished: %s, with %d stored pieces reused", results.summary.status, run.header.reused)
-    return results
+        return cls(setup, folder, on_progress, digests, make_header(setup, digests, piece_count(setup)))
+
+
+def _places(folder: Path | None, on_progress: OnProgress) -> list[tuple[Path | None, OnProgress]]:
+    def on_shifted_progress(stage: str, done: float, total: int) -> None:
+        on_progress(f"shifted: {stage}", done, total)
+
+    return [(folder, on_progress), (folder and folder / SHIFTED_FOLDER, on_shifted_progress)]
 
 
 @contextmanager

@@ -10,13 +10,22 @@ from brinell.report.files import write_files
 from brinell.store.database import open_store
 from brinell.store.run import Array, Run, read_run
 
+SHIFTED_FOLDER = "shifted"
+
 
 @dataclass(frozen=True)
 class Results:
     summary: Summary
     """The content of summary.json, as attributes."""
     folder: Path | None
+    shifted: "Results | None"
+    """The run on the second test set, if there was one."""
     _run: Run = field(repr=False)
+
+    @classmethod
+    def of(cls, folder: Path | None, run: Run, shifted_run: Run | None = None) -> "Results":
+        shifted = shifted_run and cls.of(folder and folder / SHIFTED_FOLDER, shifted_run)
+        return cls(summarise(run, shifted and shifted.summary), folder, shifted, run)
 
     @property
     def distances(self) -> Array | None:
@@ -27,11 +36,17 @@ class Results:
         """Write the page, summary.json and images.csv into the run's folder, and return the page."""
         if self.folder is None:
             raise InputError("This run has no folder: pass out= to evaluate.")
+        if self.shifted:
+            self.shifted.write_report(pictures=pictures)
         return write_files(self.folder, self._run, self.summary, pictures=pictures)
 
 
 def open_run(folder: str | Path) -> Results:
     """Read a stored run. No model is needed."""
-    with open_store(Path(folder)) as store:
-        run = read_run(store)
-    return Results(summarise(run), Path(folder), run)
+    run = _read(Path(folder))
+    return Results.of(Path(folder), run, _read(Path(folder, SHIFTED_FOLDER)) if run.header.shifted else None)
+
+
+def _read(folder: Path) -> Run:
+    with open_store(folder) as store:
+        return read_run(store)

@@ -33,6 +33,7 @@ def make_header(setup: Setup, digests: Digests, pieces: int) -> Header:
         **dict(natural_header(setup)),
         **dict(unknown_header(setup, digests)),
         **dict(risk_header(setup)),
+        shifted=config.shifted is not None,
         pieces=pieces,
         remarks=tuple(note for images in setup.datasets.values() for note in images.source.notes),
         device=torch.cuda.get_device_name(device)

@@ -91,6 +91,8 @@ class Header(RiskHeader, UnknownHeader, NaturalHeader):
     classes: tuple[str, ...]
     data: DataRecord
     attack: AttackRecord | None
+    shifted: bool = False
+    """Whether a second test set was run too, into a store of its own."""
     pieces: int
     """How many pieces of work make the run complete."""
     reused: int = 0
