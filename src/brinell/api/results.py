@@ -24,8 +24,8 @@ class Results:
 
     @classmethod
     def of(cls, folder: Path | None, run: Run, shifted_run: Run | None = None) -> "Results":
-        shifted = shifted_run and cls.of(folder and folder / SHIFTED_FOLDER, shifted_run)
-        return cls(summarise(run, shifted and shifted.summary), folder, shifted, run)
+        shifted = cls.of(folder and folder / SHIFTED_FOLDER, shifted_run) if shifted_run else None
+        return cls(summarise(run, shifted.summary if shifted else None), folder, shifted, run)
 
     @property
     def distances(self) -> Array | None:
