@@ -17,7 +17,11 @@ from brinell.data.selection import choose, open_source
 from brinell.data.shaping import Shaping, shape_of
 from brinell.data.source import Source
 from brinell.errors import InputError
+from brinell.evaluation.detectors import NO_FEATURES, NO_TRAINING, Detectors, Fitting, line_up
+from brinell.evaluation.unknown_sets import TRAINING, CopySearch, generated_sets
+from brinell.models.features import find_tap
 from brinell.models.isolation import isolated, seed_model
+from brinell.models.layers import TorchLayers
 from brinell.models.load import load_network
 from brinell.models.network import Network
 from brinell.models.prepare import PROBE_IMAGES, Prepared, model_hash, prepare
@@ -33,11 +37,15 @@ class Setup:
     threat: Threat
     test: ImageSet
     ood: dict[str, ImageSet]
+    """The user's sets, or else generated ones. Empty where that test is left out."""
+    detectors: Detectors | None
+    copies: CopySearch | None
+    """Only with training images."""
 
     @property
     def datasets(self) -> dict[str, ImageSet]:
-        """Every set that a task may read, by name. The test set's is empty."""
-        return {"": self.test} | self.ood
+        """Every set that a task may read, by name and in the order of work. The test set's name is empty."""
+        return ({TRAINING: self.copies.train} if self.copies else {}) | {"": self.test} | self.ood
 
 
 @contextmanager
@@ -50,6 +58,7 @@ def set_up(model: Any, data: Any, config: Config) -> Iterator[Setup]:
             for name, given in config.ood.items()
             if "ood" in config.only
         }
+        training = _open_training(config, stack)
         network = load_network(model, config)
         modules = stack.enter_context(isolated(network))
         seed_model(network.device, config.seed)
@@ -80,7 +89,39 @@ def set_up(model: Any, data: Any, config: Config) -> Iterator[Setup]:
         ood = {name: ImageSet(other, choose(other, config.limit), any_size) for name, other in unknown.items()}
         threat = make_threat(config, prepared.model, lambda given: find_class(given, labelling.classes))
         test = dataclasses.replace(test, labels=labelling.labels)
-        yield Setup(config, prepared, record, labelling, threat, test, ood)
+        train = ImageSet(training, choose(training, None), any_size) if training else None
+        detectors = None
+        if "ood" in config.only:
+            ood = ood or generated_sets(test, config.seed)
+            detectors = line_up(prepared, _fitting(network, modules, prepared, labelling, train, config))
+        copies = CopySearch(test, train) if train else None
+        yield Setup(config, prepared, record, labelling, threat, test, ood, detectors, copies)
+
+
+def _open_training(config: Config, stack: ExitStack) -> Source | None:
+    """--limit does not apply: a search of some of the training images would clear a test set wrongly."""
+    fitted = "ood" in config.only
+    if config.train is None and config.features and fitted:
+        raise InputError("--features serves detectors that are fitted to training images: add --train DATA.")
+    return None if config.train is None else open_source(config.train, stack, labelled=fitted, limit=None)
+
+
+def _fitting(
+    network: Network,
+    modules: list[nn.Module],
+    prepared: Prepared,
+    labelling: Labelling,
+    train: ImageSet | None,
+    config: Config,
+) -> Fitting | str:
+    """Or the reason why no detector can be fitted."""
+    if train is None:
+        return NO_TRAINING
+    model = prepared.model
+    labels = match_labels(train.source, model.class_count, labelling.classes, network.class_ids).labels
+    images = train.batch(range(min(PROBE_IMAGES, len(train)))).images.to(model.device)
+    tap = find_tap(network.layers or TorchLayers(modules), model, images, config.features)
+    return Fitting(model, tap, dataclasses.replace(train, labels=labels), config.seed) if tap else NO_FEATURES
 
 
 def _try_shapes(

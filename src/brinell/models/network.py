@@ -8,6 +8,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from brinell.models.layers import Layers
 from brinell.models.preprocess import Preprocess
 
 RawForward = Callable[[Tensor], Any]
@@ -40,3 +41,5 @@ class Network:
     """The last operator, if the loader took it off: Softmax, LogSoftmax or Sigmoid."""
     eight_bit: bool = False
     quantised: bool = False
+    layers: Layers | None = None
+    """How to look inside a graph. None for torch code."""

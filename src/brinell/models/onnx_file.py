@@ -4,6 +4,7 @@ import ast
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import onnx
@@ -15,6 +16,7 @@ from brinell.errors import InputError, first_line
 from brinell.models.network import Network, RawForward
 from brinell.models.onnx_float import is_quantised
 from brinell.models.onnx_gradients import convert
+from brinell.models.onnx_layers import OnnxLayers
 
 Outputs = dict[str, Tensor]
 
@@ -60,11 +62,12 @@ def load_onnx(file: Path, device: torch.device) -> Network:
     names = [output.name for output in graph.graph.output]
     # Dynamic quantisation takes its scale from the whole batch, so a verdict needs a batch of one.
     alone = any(node.op_type == "DynamicQuantizeLinear" for node in graph.graph.node)
+    layers = OnnxLayers(session, partial(_stripped_graph, file), partial(_open_session, device=device))
 
     def run(images: Tensor) -> Outputs:
         values = shape.arrange(images.detach())
         values = values.round().clamp(0, 255).byte() if shape.dtype == torch.uint8 else values
-        results = session.run(None, {shape.name: values.cpu().contiguous().numpy()})
+        results = layers.run({shape.name: values.cpu().contiguous().numpy()})
         return {n: torch.from_numpy(r) for n, r in zip(names, results, strict=True) if hasattr(r, "shape")}
 
     network = Network(
@@ -79,12 +82,19 @@ def load_onnx(file: Path, device: torch.device) -> Network:
         stripped=stripped,
         eight_bit=shape.dtype == torch.uint8,
         quantised=is_quantised(graph),
+        layers=layers,
     )
     try:
         network.copies = _copies(convert(graph, device), shape)
     except Exception as error:
         network.no_copy_reason = f"the graph could not be converted to torch ({first_line(error)})"
     return network
+
+
+def _stripped_graph(file: Path) -> onnx.ModelProto:
+    graph = onnx.load(file, format="protobuf")
+    _strip_squash(graph)
+    return graph
 
 
 def _open_session(graph: onnx.ModelProto, device: torch.device) -> onnxruntime.InferenceSession:

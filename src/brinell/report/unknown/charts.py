@@ -4,21 +4,26 @@ import numpy as np
 from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
-from scipy import special
 
+from brinell.analysis.unknown.scores import scores_of
 from brinell.report.charts import BLUE, GREY, RED, chart
-from brinell.store.run import Array
+from brinell.report.unknown.wording import title
+from brinell.store.run import Run
+from brinell.store.unknown_records import SOFTMAX
 
 
-def confidence_chart(index: int, known: Array, unknown: Array, threshold: float) -> Markup:
+def trade_off_chart(run: Run, name: str, recommended: str | None) -> Markup:
+    """What each share of good inputs turned away would catch of one unknown set."""
+
     def draw(axes: Axes) -> None:
-        levels = np.linspace(0, 1, 101)
-        for log_odds, colour, label in ((known, BLUE, "test images"), (unknown, RED, "unknown inputs")):
-            accepted = [(log_odds >= level).mean() for level in special.logit(levels)]
-            axes.plot(levels, accepted, color=colour, linewidth=2, label=label)
-        axes.axvline(threshold, color=GREY, linestyle=":")
+        for detector, colour in ({SOFTMAX: RED} | {recommended or SOFTMAX: BLUE}).items():
+            known, unknown = np.sort(scores_of(run, detector)), np.sort(scores_of(run, detector, name))
+            thresholds = np.quantile(known, np.linspace(1, 0, 201), method="inverted_cdf")
+            above = (1 - np.searchsorted(each, thresholds, "right") / len(each) for each in (known, unknown))
+            axes.plot(*(np.r_[0, shares, 1] for shares in above), color=colour, linewidth=2, label=title(detector))
+        axes.axvline(run.header.reject, color=GREY, linestyle=":")
         axes.xaxis.set_major_formatter(PercentFormatter(1))
-        axes.set_xlabel("confidence required")
-        axes.legend(loc="best", labelcolor=GREY)
+        axes.set_xlabel("good inputs turned away")
+        axes.legend(loc="lower right", labelcolor=GREY)
 
-    return chart(f"unknown-{index}", (5.2, 3.1), draw)
+    return chart(f"unknown-{[*run.ood].index(name)}", (5.2, 3.1), draw)
