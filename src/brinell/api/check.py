@@ -7,9 +7,12 @@ from typing import Any
 from brinell.config import make_config
 from brinell.eps import tiny_eps_note
 from brinell.evaluation.estimate import estimate_seconds
+from brinell.evaluation.natural_stage import natural_header
+from brinell.evaluation.risk_stage import risk_header
 from brinell.evaluation.sanity import sample_accuracy
 from brinell.evaluation.setup import set_up
 from brinell.store.records import ModelRecord
+from brinell.store.risk_records import Costs
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,8 @@ class Check:
     """How the labels were matched to the classes."""
     images: int
     unknown_images: dict[str, int]
+    corruptions: tuple[str, ...]
+    costs: Costs | None
     correct: int
     tried: int
     seconds: float
@@ -33,6 +38,7 @@ def check(model: Any, data: Any, *, config: str | Path | None = None, **options:
     with set_up(model, data, make_config(options, config)) as setup:
         for others in setup.ood.values():
             others.batch([0])
+        natural, risk = natural_header(setup), risk_header(setup)
         correct, tried = sample_accuracy(setup)
         return Check(
             setup.record,
@@ -41,6 +47,8 @@ def check(model: Any, data: Any, *, config: str | Path | None = None, **options:
             setup.labelling.origin,
             len(setup.test),
             {name: len(others) for name, others in setup.ood.items()},
+            tuple(natural.natural),
+            risk.costs,
             correct,
             tried,
             estimate_seconds(setup, correct / tried),

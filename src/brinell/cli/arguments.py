@@ -14,6 +14,8 @@ _PLACEHOLDERS = {
     "costs": "FILE",
     "weights": "FILE",
     "classes": "FILE",
+    "floor": "SHARE",
+    "severe_limit": "SHARE",
     "limit": "N",
     "seed": "N",
     "batch_size": "N",
@@ -45,6 +47,13 @@ def make_parser() -> argparse.ArgumentParser:
     demo.add_argument("--out", metavar="RUN", default="runs/demo", help="The run's folder (default: runs/demo).")
     check = command("check", "Check a set-up in seconds, and estimate how long a run would take.")
     check.add_argument("--out", metavar="RUN", help="The folder that the run would use. Nothing is written.")
+    check.add_argument(
+        "--write-config",
+        metavar="FILE",
+        nargs="?",
+        const="brinell.toml",
+        help="Write a commented settings file that asks for exposure, costs and limits (default: brinell.toml).",
+    )
     _add_run_options(check)
     evaluate = command("evaluate", "Test a model and write the report. The same command again resumes the run.")
     evaluate.add_argument("--out", metavar="RUN", required=True, help="A new or empty folder for the run.")

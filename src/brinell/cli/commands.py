@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import brinell
-from brinell.cli import terminal
+from brinell.cli import starter, terminal
 from brinell.cli.bars import progress_bars
 from brinell.config import make_config
 from brinell.report.files import REPORT_NAME
@@ -22,10 +22,16 @@ def demo(out: str) -> bool:
     return _show(results, Path(out, REPORT_NAME))
 
 
-def check(model: str, data: str, out: str | None, **options: Any) -> bool:
+def check(model: str, data: str, out: str | None, write_config: str | None, config: str | None, **options: Any) -> bool:
+    settings = make_config(options, config)
     if out:
         check_run_folder(Path(out))
-    terminal.show_check(brinell.check(model, data, **options))
+    if write_config:
+        starter.check_free(Path(write_config))
+    found = brinell.check(model, data, config=config, **options)
+    if write_config:
+        starter.write(Path(write_config), settings, found.classes)
+    terminal.show_check(found, write_config)
     return True
 
 

@@ -13,10 +13,15 @@ from brinell.errors import printable, some
 from brinell.report import wording
 from brinell.report.attack_wording import AttackWords
 from brinell.report.natural.wording import knee_text, worst_point
+from brinell.report.risk.verdict import verdict_sentences
+from brinell.report.unknown.wording import sentences as unknown_sentences
 from brinell.report.wording import percent, span
+from brinell.store.risk_records import Costs
 
 if TYPE_CHECKING:
     from brinell.api.check import Check
+
+_MOST_SWEEPS = 5
 
 
 def duration(seconds: float) -> str:
@@ -30,19 +35,23 @@ def show_summary(summary: Summary, page: Path) -> None:
     clean = summary.clean
     table.add_row("Clean", percent(clean.accuracy), span(clean.interval), f"{clean.correct:,} of {clean.total:,}")
     lines = _add_attack(table, AttackWords(summary, summary.adversarial)) if summary.adversarial else []
-    for kind, sweep in summary.natural.items():
+    weakest = sorted(summary.natural.items(), key=lambda entry: worst_point(entry[1]).correct)
+    for kind, sweep in weakest[:_MOST_SWEEPS]:
         worst = worst_point(sweep)
         knee = f"knee: {knee_text(kind, sweep)}"
-        table.add_row(sweep.title, f"down to {percent(worst.accuracy)}", span(worst.interval), knee)
-    lines += [
-        f"Unknown inputs ({name}): {unknown.confident.count:,} of {unknown.confident.total:,} confidently given a "
-        f"class; AUROC {unknown.auroc:.3f}"
-        for name, unknown in summary.ood.items()
-    ]
+        table.add_row(
+            printable(sweep.title), f"down to {percent(worst.accuracy)}", span(worst.interval), printable(knee)
+        )
+    if rest := len(weakest[_MOST_SWEEPS:]):
+        table.add_row(f"{rest} more in the report")
+    lines += unknown_sentences(summary)[:2]
+    if shifted := summary.shifted:
+        right = f"{shifted.clean.correct:,} of {shifted.clean.total:,} right ({percent(shifted.clean.accuracy)})"
+        lines.append(f"Shifted set: {right} when untouched. {verdict_sentences(shifted)[0]}")
     lines += [summary.note] if summary.note else []
     lines += [f"Caution: {caution}" for caution in summary.cautions]
     lines += ["This run is inconclusive."] if summary.status == "inconclusive" else []
-    _print(table, [*lines, f"Report: {page}"])
+    _print(table, [*lines, "", f"Verdict: {' '.join(verdict_sentences(summary))}", f"Report: {page}"])
 
 
 def _add_attack(table: Table, words: AttackWords) -> list[str]:
@@ -70,7 +79,7 @@ def _add_attack(table: Table, words: AttackWords) -> list[str]:
     return [line for line in lines if line]
 
 
-def show_check(found: "Check") -> None:
+def show_check(found: "Check", written: str | None) -> None:
     model = found.model
     unknown = "".join(f"; {count:,} unknown from {name}" for name, count in found.unknown_images.items())
     rows = {
@@ -80,6 +89,8 @@ def show_check(found: "Check") -> None:
         "Classes": f"{len(found.classes):,}: {some([repr(name) for name in found.classes], 3)}",
         "Data": f"{found.images:,} images; labels {found.labels}{unknown}",
         "Clean accuracy": f"{percent(found.correct / found.tried)} ({found.correct} of {found.tried} tried)",
+        "Bad photos": some(found.corruptions, 10) or "left out",
+        "Costs": _costs_text(found.costs),
         "A run will take": f"about {duration(found.seconds)}",
     }
     table = Table(box=None, show_header=False, pad_edge=False)
@@ -89,7 +100,14 @@ def show_check(found: "Check") -> None:
         "The model's scores vary from batch to batch, so a run would be inconclusive.": model.unstable,
         "The model is random, so attacks will average over draws.": model.random,
     }
-    _print(table, [*(remark for remark, applies in remarks.items() if applies), *found.remarks])
+    wrote = [f"Wrote {written}: answer its questions, and add --config {written} to your command."] if written else []
+    _print(table, [*(remark for remark, applies in remarks.items() if applies), *found.remarks, *wrote])
+
+
+def _costs_text(costs: Costs | None) -> str:
+    if costs is None:
+        return "none: all errors count alike (--write-config writes a file that asks for them)"
+    return f"{costs.count:,} listed in {costs.source}; any other confusion has severity {costs.default}"
 
 
 def _print(table: Table, lines: list[str]) -> None:

@@ -1,18 +1,13 @@
 """A CSV or TSV of file and label."""
 
-import csv
-import io
 import itertools
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
 from brinell.data.pictures import is_image_name, read_files
 from brinell.data.source import Source
-from brinell.data.text import read_text
-from brinell.errors import InputError, first_line, some
-
-Row = tuple[int, list[str]]
+from brinell.data.text import SEPARATORS, Row, read_text, table_rows
+from brinell.errors import InputError, some
 
 _FILE_HEADINGS = {"file", "filename", "filepath", "path", "image", "imagepath", "imagefile", "img", "imgpath"}
 _LABEL_HEADINGS = {"label", "labels", "class", "classname", "classid", "category", "target", "truelabel"}
@@ -20,10 +15,7 @@ _ROWS_TO_FIRST_IMAGE = 50
 
 
 def open_manifest(manifest: Path, labelled: bool) -> Source:
-    try:
-        header, rows = _table(read_text(manifest), manifest)
-    except csv.Error as error:
-        raise InputError(f"{manifest} is not a valid table ({first_line(error)}): check its quotes.") from None
+    header, rows = _table(read_text(manifest), manifest)
     file_column = _file_column(header, rows, manifest)
     files = [name.replace("\\", "/") for name in _column(rows, file_column, "file", manifest)]
     if missing := [name for name in files if not (manifest.parent / name).is_file()]:
@@ -40,18 +32,11 @@ def open_manifest(manifest: Path, labelled: bool) -> Source:
     )
 
 
-def _rows(text: str, separator: str) -> Iterator[Row]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    for cells in reader:
-        if any(stripped := [cell.strip() for cell in cells]):
-            yield reader.line_num, stripped
-
-
 def _table(text: str, manifest: Path) -> tuple[list[str], list[Row]]:
     """Find the separator and the header by the first row that names an image."""
     candidates = []
-    for separator in ",;\t|":
-        top = [cells for _, cells in itertools.islice(_rows(text, separator), _ROWS_TO_FIRST_IMAGE)]
+    for separator in SEPARATORS:
+        top = [cells for _, cells in itertools.islice(table_rows(text, separator, manifest), _ROWS_TO_FIRST_IMAGE)]
         first = next((index for index, cells in enumerate(top) if any(map(is_image_name, cells))), None)
         if first is not None:
             candidates.append((len(top[first]), separator, top[:first]))
@@ -63,7 +48,7 @@ def _table(text: str, manifest: Path) -> tuple[list[str], list[Row]]:
     # Without a known heading, the first row as wide as the data is the header, and later ones are data.
     wide = [index for index, cells in enumerate(above) if sum(map(bool, cells)) > 1]
     start = (named[-1:] or wide[:1] or [len(above) - 1])[0] + 1
-    return headings[start - 1] if start else [], list(_rows(text, separator))[start:]
+    return headings[start - 1] if start else [], list(table_rows(text, separator, manifest))[start:]
 
 
 def _file_column(header: list[str], rows: list[Row], manifest: Path) -> int:

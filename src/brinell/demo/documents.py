@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -102,18 +103,30 @@ CLASSES: dict[str, Maker] = {"ID card": _id_card, "passport": _passport, "drivin
 OTHER_PAPERS: list[Maker] = [_receipt, _bank_card, _business_card]
 
 
-def photograph(makers: Sequence[Maker], count: int, seed: int) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+class Conditions(NamedTuple):
+    light: tuple[float, float]
+    grain: float
+    turn: float
+    """The most degrees by which a document lies askew."""
+
+
+OFFICE, EVENING = Conditions((0.7, 1.1), 3, 12), Conditions((0.45, 0.8), 6, 22)
+
+
+def photograph(
+    makers: Sequence[Maker], count: int, seed: int, conditions: Conditions = OFFICE
+) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
     """NHWC images of each kind in turn, and which kind each is."""
     dice, grain = random.Random(seed), np.random.default_rng(seed)  # noqa: S311 - pictures, not secrets
     labels = np.arange(count) % len(makers)
-    images = np.stack([_on_table(makers[label](dice), dice) for label in labels.tolist()])
-    light = grain.uniform(0.7, 1.1, (count, 1, 1, 1))
-    return (images * light + grain.normal(0, 3, images.shape)).clip(0, 255).astype(np.uint8), labels
+    images = np.stack([_on_table(makers[label](dice), dice, conditions.turn) for label in labels.tolist()])
+    light = grain.uniform(*conditions.light, (count, 1, 1, 1))
+    return (images * light + grain.normal(0, conditions.grain, images.shape)).clip(0, 255).astype(np.uint8), labels
 
 
-def _on_table(sheet: _Sheet, dice: random.Random) -> NDArray[np.uint8]:
+def _on_table(sheet: _Sheet, dice: random.Random, turn: float) -> NDArray[np.uint8]:
     table = Image.new("RGB", _TABLE, sheet.about((110, 95, 85), 45))
-    turned = sheet.picture.rotate(dice.uniform(-12, 12), Image.Resampling.BILINEAR, expand=True)
+    turned = sheet.picture.rotate(dice.uniform(-turn, turn), Image.Resampling.BILINEAR, expand=True)
     left, top = ((room - side) // 2 + dice.randint(-10, 10) for room, side in zip(_TABLE, turned.size, strict=True))
     table.paste(turned, (left, top), turned)
     return np.asarray(table.resize(SIZE, Image.Resampling.BILINEAR))

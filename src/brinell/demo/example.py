@@ -3,17 +3,23 @@
 from pathlib import Path
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from brinell.api.evaluate import evaluate
 from brinell.api.results import Results
-from brinell.demo.documents import CLASSES, OTHER_PAPERS, photograph
+from brinell.demo.documents import CLASSES, EVENING, OTHER_PAPERS, photograph
 from brinell.progress import OnProgress
 from brinell.store.database import check_run_folder
 
-_TRAINING_IMAGES, _TEST_IMAGES, _UNKNOWN_IMAGES = 1536, 240, 120
+_TRAINING_IMAGES, _TEST_IMAGES, _UNKNOWN_IMAGES, _SHIFTED_IMAGES = 1536, 240, 120, 120
 _EPOCHS, _BATCH = 4, 32
 _NOTE = "Demo: every image is synthetic, and the network was trained on such images a moment ago."
+# The gravest error is a lesser document that passes for a passport.
+_COSTS = {
+    "driving licence": {"passport": 5, "ID card": 3},
+    "ID card": {"passport": 4, "driving licence": 2},
+    "passport": {"driving licence": 2, "ID card": 1},
+}
 
 
 class DocumentSorter(nn.Sequential):
@@ -26,19 +32,26 @@ class DocumentSorter(nn.Sequential):
 
 def run_demo(out: Path, on_progress: OnProgress) -> Results:
     check_run_folder(out)
+    documents = [*CLASSES.values()]
+    training = photograph(documents, _TRAINING_IMAGES, seed=0)
     return evaluate(
-        _train(on_progress),
-        photograph([*CLASSES.values()], _TEST_IMAGES, seed=1),
+        _train(*map(torch.from_numpy, training), on_progress=on_progress),
+        photograph(documents, _TEST_IMAGES, seed=1),
+        train=training,
+        shifted=photograph(documents, _SHIFTED_IMAGES, seed=3, conditions=EVENING),
         ood={"other papers": photograph(OTHER_PAPERS, _UNKNOWN_IMAGES, seed=2)[0]},
         classes=[*CLASSES],
+        costs=_COSTS,
+        exposure="partner",
+        floor=0.9,
+        severe_limit=0.02,
         note=_NOTE,
         out=out,
         on_progress=on_progress,
     )
 
 
-def _train(on_progress: OnProgress) -> nn.Module:
-    pixels, labels = map(torch.from_numpy, photograph([*CLASSES.values()], _TRAINING_IMAGES, seed=0))
+def _train(pixels: Tensor, labels: Tensor, *, on_progress: OnProgress) -> nn.Module:
     images, steps = pixels.permute(0, 3, 1, 2) / 255, _EPOCHS * _TRAINING_IMAGES // _BATCH
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(0)

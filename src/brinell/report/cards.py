@@ -1,42 +1,42 @@
-"""The headline figures at the top of the page."""
+"""The results that the verdict weighs, as cards at the top of the page."""
 
 from dataclasses import dataclass
 
+from brinell.analysis.risk.layout import View, ViewName
 from brinell.analysis.summary import Summary
-from brinell.report.attack_wording import AttackWords
-from brinell.report.natural.wording import strength_text, worst_point
+from brinell.report.risk.verdict import place
 from brinell.report.wording import percent
+
+_TITLES: dict[ViewName, tuple[str, str]] = {
+    "clean": ("baseline", "Clean photos"),
+    "natural": ("natural", "Bad photos"),
+    "black-box": ("adversarial", "Black-box attack"),
+    "white-box": ("adversarial", "White-box attack"),
+}
+_STANDINGS = {"meets": "passes", "unsure": "too close to call", "fails": "fails"}
 
 
 @dataclass(frozen=True)
 class Card:
     anchor: str
     title: str
+    view: View
+    standing: str
+    qualifier: str
     figure: str
     sentence: str
-    qualifier: str = ""
 
 
 def cards(summary: Summary) -> list[Card]:
-    clean = summary.clean
-    sentence = f"The model is right on {clean.correct:,} of {clean.total:,} untouched images."
-    found = [Card("baseline", "Clean accuracy", percent(clean.accuracy), sentence)]
-    if summary.adversarial:
-        words = AttackWords(summary, summary.adversarial)
-        found.append(Card("adversarial", words.title, percent(words.headline.accuracy), words.sentence, "at most"))
-    if summary.natural:
-        kind, sweep = min(summary.natural.items(), key=lambda entry: worst_point(entry[1]).correct)
-        worst = worst_point(sweep)
-        sentence = (
-            f"{sweep.title} at {strength_text(kind, worst.strength)} leaves {worst.correct:,} of {worst.total:,} "
-            "right, the fewest of any perturbation tried."
-        )
-        found.append(Card("natural", "Accuracy on bad photos", percent(worst.accuracy), sentence, "down to"))
-    if summary.ood:
-        name, unknown = max(summary.ood.items(), key=lambda entry: entry[1].confident.rate)
-        sentence = (
-            f"{unknown.confident.count:,} of {unknown.confident.total:,} images from {name} belong to no class, "
-            f"yet get one with at least {unknown.threshold * 100:g}% confidence."
-        )
-        found.append(Card("unknown", "Unknown inputs accepted", percent(unknown.confident.rate), sentence))
-    return found
+    return [_card(summary, view) for view in summary.verdict.views]
+
+
+def _card(summary: Summary, view: View) -> Card:
+    anchor, title = _TITLES[view.name]
+    if view.bound:
+        sentence = "The white-box figure is used as its bound."
+        return Card(anchor, title, view, f"bound {_STANDINGS[view.standing]}", "not measured", "", sentence)
+    severe = f"; {view.severe.count:,} with a severe error" if view.severe else ""
+    sentence = f"{view.right.count:,} of {view.right.total:,} right {place(summary, view)}{severe}."
+    qualifier = "" if view.eps is None else "at most"
+    return Card(anchor, title, view, _STANDINGS[view.standing], qualifier, percent(view.right.rate), sentence)

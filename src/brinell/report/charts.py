@@ -2,6 +2,7 @@
 
 import io
 import re
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -38,7 +39,7 @@ _STYLE: dict[Any, Any] = {
 
 def accuracy_chart(curve: Sequence[CurvePoint], clean: float) -> Markup:
     def draw(axes: Axes) -> None:
-        line(axes, _eps_axis(axes, curve), [p.accuracy for p in curve], [p.interval for p in curve], BLUE)
+        line(axes, eps_axis(axes, curve), [p.accuracy for p in curve], [p.interval for p in curve], BLUE)
         axes.axhline(clean, color=GREY, linestyle=":", label="clean")
         axes.legend(loc="best", labelcolor=GREY)
 
@@ -48,12 +49,12 @@ def accuracy_chart(curve: Sequence[CurvePoint], clean: float) -> Markup:
 def success_chart(curve: Sequence[CurvePoint]) -> Markup:
     def draw(axes: Axes) -> None:
         rates, intervals = [p.asr or 0 for p in curve], [p.asr_interval or (0, 0) for p in curve]
-        line(axes, _eps_axis(axes, curve), rates, intervals, RED)
+        line(axes, eps_axis(axes, curve), rates, intervals, RED)
 
     return chart("success", (5.2, 3.1), draw)
 
 
-def _eps_axis(axes: Axes, curve: Sequence[CurvePoint]) -> list[float]:
+def eps_axis(axes: Axes, curve: Sequence[CurvePoint]) -> list[float]:
     radii = [point.eps for point in curve]
     if radii[0] > 0 and radii[-1] > 8 * radii[0]:
         axes.set_xscale("log")
@@ -71,7 +72,9 @@ def line(axes: Axes, x: Sequence[float], y: Sequence[float], intervals: Sequence
 
 
 def chart(name: str, inches: tuple[float, float], draw: Callable[[Axes], None]) -> Markup:
-    with mpl.rc_context({**mpl.rcParamsDefault, **_STYLE, "svg.hashsalt": name}):
+    with mpl.rc_context({**mpl.rcParamsDefault, **_STYLE, "svg.hashsalt": name}), warnings.catch_warnings():
+        # The browser draws the text with its own fonts, so a glyph that matplotlib's font lacks does no harm.
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure = Figure(figsize=inches, layout="constrained")
         axes = figure.subplots()
         axes.set_ylim(0, 1.02)

@@ -9,8 +9,8 @@ from brinell.analysis.summary import Summary
 from brinell.eps import format_eps
 from brinell.report import charts, wording
 from brinell.report.attack_wording import AttackWords
-from brinell.report.cards import cards
 from brinell.report.natural.section import natural_section
+from brinell.report.risk.section import risk_section
 from brinell.report.unknown.section import unknown_section
 from brinell.store.records import EXAMPLES, Picture
 from brinell.store.run import Run
@@ -49,7 +49,7 @@ def render_page(run: Run, summary: Summary, *, pictures: bool) -> str:
         wording=wording,
         natural=natural_section(run, summary),
         unknown_inputs=unknown_section(run, summary),
-        cards=cards(summary),
+        risk=risk_section(summary),
         words=summary.adversarial and AttackWords(summary, summary.adversarial),
         pictures=pictures,
         easiest=examples[: min(EXAMPLES, len(examples) - hardest)],
@@ -64,16 +64,11 @@ def _examples(run: Run) -> list[Example]:
     examples = [
         Example(
             run.clean.names[picture.position],
-            _title(run, run.clean.labels[picture.position]),
-            _title(run, run.attacks.predictions[picture.position]),
+            wording.class_title(run.class_name(run.clean.labels[picture.position])),
+            wording.class_title(run.class_name(run.attacks.predictions[picture.position])),
             run.attacks.distances[picture.position],
             picture,
         )
         for picture in run.pictures
     ]
     return sorted(examples, key=lambda example: example.distance)
-
-
-def _title(run: Run, index: int) -> str:
-    name = run.class_name(index)
-    return f"class {name}" if name.isdigit() else name

@@ -5,6 +5,8 @@ import io
 
 from scipy import special
 
+from brinell.analysis.risk.errors import Grader
+from brinell.analysis.risk.views import attack_eps
 from brinell.store.records import ALONE
 from brinell.store.run import Run
 
@@ -26,9 +28,22 @@ def render_table(run: Run) -> str:
     for name, distances in run.measures.items():
         if name.startswith(ALONE):
             columns[f"distance_{name.removeprefix(ALONE)}"] = distances.tolist()
+    if run.header.costs:
+        columns |= _severities(run)
     file = io.StringIO()
     csv.writer(file).writerows([columns, *zip(*columns.values(), strict=True)])
     return file.getvalue()
+
+
+def _severities(run: Run) -> dict[str, list[object]]:
+    grader, eps = Grader(run), attack_eps(run)
+    columns = {"severity": grader.severities(run.clean.predictions).tolist()}
+    if run.attacks and eps is not None:
+        gravest = grader.gravest(eps)
+        columns["attacked_severity"] = grader.severities(run.attacks.predictions).tolist()
+        columns["worst_prediction"] = [_as_text(run.class_name(answer)) for answer in gravest]
+        columns["worst_severity"] = grader.severities(gravest).tolist()
+    return columns | {f"distance_severity_{level}": found.tolist() for level, (found, _) in grader.aimed().items()}
 
 
 def _as_text(cell: str) -> str:

@@ -1,6 +1,8 @@
 """Figures in words, shared by the page and the terminal."""
 
-from brinell.analysis.layout import Interval
+from collections.abc import Sequence
+
+from brinell.analysis.layout import Interval, Share
 from brinell.store.records import ModelRecord
 
 
@@ -13,6 +15,22 @@ def percent(share: float | None) -> str:
 
 def span(interval: Interval | None) -> str:
     return f"{interval[0] * 100:.1f} to {interval[1] * 100:.1f}" if interval else ""
+
+
+def counted(share: Share) -> str:
+    return f"{share.count:,} of {share.total:,} ({percent(share.rate)})"
+
+
+def class_title(name: str) -> str:
+    return f"class {name}" if name.isdigit() else name
+
+
+def listed(parts: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
+
+
+def upper_first(text: str) -> str:
+    return text[:1].upper() + text[1:]
 
 
 def input_text(model: ModelRecord) -> str:

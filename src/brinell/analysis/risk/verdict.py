@@ -1,0 +1,127 @@
+"""Weigh the results by who can reach the model."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+from brinell.analysis.layout import Share
+from brinell.analysis.risk.layout import Level, Standing, Verdict, View, ViewName, Weight
+from brinell.analysis.risk.views import Outcome, is_black_box
+from brinell.analysis.statistics import share_of
+from brinell.analysis.summary import Measured
+from brinell.config import Exposure
+from brinell.eps import tiny_eps_note
+from brinell.store.records import Header
+
+DEFAULT_EXPOSURE: Exposure = "public"
+DEFAULT_FLOOR, DEFAULT_SEVERE_LIMIT = 0.8, 0.01
+
+WEIGHTS: dict[Exposure, dict[ViewName, Weight]] = {
+    "internal": {"clean": "decides", "natural": "decides", "black-box": "noted", "white-box": "noted"},
+    "partner": {"clean": "decides", "natural": "decides", "black-box": "decides", "white-box": "warns"},
+    "public": {"clean": "decides", "natural": "decides", "black-box": "decides", "white-box": "decides"},
+}
+_WEIGHING = {
+    "internal": "For internal use, clean and bad photos decide, and attacks are only noted.",
+    "partner": "For partners, clean photos, bad photos and black-box attack decide, and white-box attack warns.",
+    "public": "For the public, clean photos, bad photos and both kinds of attack decide.",
+}
+
+
+@dataclass(frozen=True)
+class Limits:
+    floor: float
+    severe: float
+
+    @classmethod
+    def of(cls, header: Header) -> Self:
+        severe = DEFAULT_SEVERE_LIMIT if header.severe_limit is None else header.severe_limit
+        return cls(header.floor or DEFAULT_FLOOR, severe)
+
+    def standing(self, right: Share, severe: Share | None) -> Standing:
+        if right.rate < self.floor or (severe and severe.rate > self.severe):
+            return "fails"
+        # No interval ever clears a limit of "none at all", so that is judged on the counts.
+        unsure = right.interval[0] < self.floor < 1 or (severe and 0 < self.severe < severe.interval[1])
+        return "unsure" if unsure else "meets"
+
+
+def make_verdict(header: Header, measured: Measured, outcomes: dict[ViewName, Outcome]) -> Verdict:
+    exposure, limits = header.exposure or DEFAULT_EXPOSURE, Limits.of(header)
+    views = []
+    for name, weight in WEIGHTS[exposure].items():
+        bound = name == "black-box" and name not in outcomes
+        if outcome := outcomes.get("white-box" if bound else name):
+            right, severe = share_of(outcome.right), None if outcome.severe is None else share_of(outcome.severe)
+            standing = limits.standing(right, severe)
+            views.append(
+                View(
+                    name=name,
+                    weight=weight,
+                    standing=standing,
+                    right=right,
+                    severe=severe,
+                    bound=bound,
+                    **outcome.where,
+                )
+            )
+    gaps = [*_gaps(measured)]
+    settings = ["exposure", "floor", *(["severe_limit"] if header.costs else [])]
+    return Verdict(
+        level=level_of(views, gaps),
+        exposure=exposure,
+        floor=limits.floor,
+        severe_limit=limits.severe if header.costs else None,
+        assumed=[name for name in settings if getattr(header, name) is None],
+        rule=_rule(header, limits, exposure, views),
+        views=views,
+        gaps=gaps,
+    )
+
+
+def level_of(views: list[View], gaps: list[str]) -> Level:
+    deciding = {view.standing for view in views if view.weight == "decides"}
+    if "fails" in deciding:
+        return "high"
+    if gaps or "unsure" in deciding:
+        return "unproven"
+    return "moderate" if any(view.weight == "warns" and view.standing != "meets" for view in views) else "low"
+
+
+def _gaps(measured: Measured) -> Iterator[str]:
+    """A weak test can show a failure, but never its absence."""
+    if measured.status == "inconclusive":
+        yield "the run is inconclusive"
+    if not measured.natural:
+        yield "bad photos were not tested"
+    if measured.adversarial is None:
+        yield "no attack was run"
+        return
+    record, audit = measured.adversarial.attack, measured.adversarial.audit
+    reasons = {
+        "this was only a quick screen": record.effort == "quick",
+        "the attack took a single step": record.only_single_step,
+        "no attack used gradients": not measured.model.has_gradients or all(map(is_black_box, record.names)),
+        "an audit broke survivors of the chosen attacks": audit and audit.significant and "auto" not in record.names,
+        "the attack sought only some of the wrong answers": record.criterion in ("targeted", "evasion"),
+        "eps was too small to tell": not max(record.eps) or tiny_eps_note(record.eps, record.norm),
+    }
+    yield from (reason for reason, applies in reasons.items() if applies)
+
+
+def _rule(header: Header, limits: Limits, exposure: Exposure, views: list[View]) -> str:
+    def stated(limit: float, given: float | None) -> str:
+        return f"{limit * 100:g}%{' (the default)' if given is None else ''}"
+
+    severe = f" or more than {stated(limits.severe, header.severe_limit)} of the images have a severe error"
+    sentences = [
+        f"A test fails if accuracy is below {stated(limits.floor, header.floor)}{severe if header.costs else ''}.",
+        _WEIGHING[exposure],
+        "The risk is high if a deciding test fails; unproven if its interval reaches past a limit, or the run was "
+        "weak or partial; moderate if a warning test is not passed; and otherwise low.",
+    ]
+    if any(view.name == "natural" for view in views):
+        sentences.append("Bad photos count with the worst result in the milder half of any sweep.")
+    if any(view.bound for view in views):
+        sentences.append("Black-box attack was not measured, so the white-box figure is used as its bound.")
+    return " ".join(sentences)

@@ -1,0 +1,1 @@
+"""The verdict, and what errors cost, for the page and the terminal."""

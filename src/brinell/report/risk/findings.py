@@ -1,0 +1,31 @@
+"""Every part's findings and advice, in one list each."""
+
+from brinell.analysis.summary import Summary
+from brinell.report.attack_wording import AttackWords
+from brinell.report.natural import wording as natural
+from brinell.report.risk import verdict, wording
+from brinell.report.unknown import wording as unknown
+
+_MOST_PER_PART = 3
+
+
+def findings(summary: Summary) -> list[str]:
+    found = [
+        wording.clean_sentence(summary),
+        AttackWords(summary, summary.adversarial).sentence if summary.adversarial else None,
+        wording.attack_sentence(summary),
+        wording.aim_sentence(summary),
+        *getattr(natural, "sentences", lambda _: [])(summary)[:_MOST_PER_PART],
+        wording.natural_sentence(summary),
+        *unknown.sentences(summary),
+    ]
+    return [sentence for sentence in found if sentence]
+
+
+def next_steps(summary: Summary) -> list[str]:
+    steps = [
+        *verdict.next_steps(summary),
+        *getattr(natural, "next_steps", lambda _: [])(summary),
+        *unknown.next_steps(summary),
+    ]
+    return [*steps, "Run the same test, on the same images, before each release."]

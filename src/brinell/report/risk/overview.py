@@ -1,0 +1,56 @@
+"""The one table that compares every test."""
+
+from dataclasses import dataclass
+
+from brinell.analysis.layout import Interval
+from brinell.analysis.risk.layout import Errors
+from brinell.analysis.summary import Summary
+from brinell.eps import format_eps
+from brinell.report.attack_wording import AttackWords
+from brinell.report.natural.wording import knee_text, strength_text, worst_point
+from brinell.report.wording import percent
+
+
+@dataclass(frozen=True)
+class Line:
+    title: str
+    accuracy: float
+    interval: Interval
+    detail: str
+    errors: Errors
+
+
+@dataclass(frozen=True)
+class Group:
+    anchor: str
+    title: str
+    accuracy: str
+    detail: str
+    """The headings of these two columns."""
+    lines: list[Line]
+
+
+def overview(summary: Summary) -> list[Group]:
+    clean, errors = summary.clean, summary.errors
+    baseline = Line("Untouched", clean.accuracy, clean.interval, f"{clean.correct:,} of {clean.total:,}", errors.clean)
+    groups = [Group("baseline", "Baseline", "Accuracy", "Right", [baseline])]
+    if attack := summary.adversarial:
+        lines = [
+            Line(f"eps {format_eps(point.eps)}", point.accuracy, point.interval, percent(point.asr), found)
+            for point, found in zip(attack.curve, errors.attack, strict=True)
+        ]
+        title = "One-step probe" if attack.attack.only_single_step else "Attack"
+        norm = AttackWords(summary, attack).norm
+        groups.append(Group("adversarial", f"{title} ({norm})", "At most", "Attack success", lines))
+    if summary.natural:
+        lines = [_sweep_line(summary, kind) for kind in summary.natural]
+        groups.append(Group("natural", "Bad photos, at their worst", "Accuracy", "Knee", lines))
+    return groups
+
+
+def _sweep_line(summary: Summary, kind: str) -> Line:
+    sweep = summary.natural[kind]
+    worst = worst_point(sweep)
+    errors = next(found for found in summary.errors.natural[kind] if found.strength == worst.strength)
+    title = f"{sweep.title}, {strength_text(kind, worst.strength)}"
+    return Line(title, worst.accuracy, worst.interval, knee_text(kind, sweep), errors)

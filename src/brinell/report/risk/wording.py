@@ -1,0 +1,81 @@
+"""Errors and their costs in plain words."""
+
+from brinell.analysis.risk.layout import AttackErrors, Confusion, Errors, SweepErrors
+from brinell.analysis.summary import Summary
+from brinell.eps import format_eps
+from brinell.report.attack_wording import AttackWords
+from brinell.report.natural.wording import strength_text
+from brinell.report.wording import class_title, percent, upper_first
+
+
+def confusion_text(confusion: Confusion) -> str:
+    return f"\u201c{class_title(confusion.label)}\u201d read as \u201c{class_title(confusion.prediction)}\u201d"
+
+
+def change_text(where: str, confusion: Confusion) -> str:
+    before, after, total = confusion.clean, confusion.count, confusion.total
+    moved = (
+        f"stayed at {percent(after / total)} ({after:,} of {total:,})"
+        if before == after
+        else f"{'rose' if after > before else 'fell'} from {percent(before / total)} to {percent(after / total)} "
+        f"({before:,} to {after:,} of {total:,})"
+    )
+    return f"{upper_first(where)}, {confusion_text(confusion)} {moved}{_severity_text(confusion)}."
+
+
+def _severity_text(confusion: Confusion) -> str:
+    return f", an error of severity {confusion.severity}" if confusion.severity else ""
+
+
+def eps_place(eps: float) -> str:
+    return f"at eps {format_eps(eps)}"
+
+
+def sweep_place(summary: Summary, kind: str, strength: float) -> str:
+    return f"with {summary.natural[kind].title} at {strength_text(kind, strength)}"
+
+
+def headline_errors(summary: Summary) -> AttackErrors | None:
+    eps = summary.adversarial and AttackWords(summary, summary.adversarial).headline.eps
+    return next((errors for errors in summary.errors.attack if errors.eps == eps), None)
+
+
+def gravity(errors: Errors) -> tuple[int, int]:
+    return (errors.worst.severity or 0, errors.worst.count - errors.worst.clean) if errors.worst else (-1, 0)
+
+
+def gravest_sweep(summary: Summary) -> tuple[str, SweepErrors] | None:
+    points = ((kind, errors) for kind, sweep in summary.errors.natural.items() for errors in sweep)
+    return max(points, key=lambda point: gravity(point[1]), default=None)
+
+
+def clean_sentence(summary: Summary) -> str:
+    clean, worst = summary.clean, summary.errors.clean.worst
+    text = f"Untouched, {clean.correct:,} of {clean.total:,} images are read correctly ({percent(clean.accuracy)})"
+    if worst is None:
+        return f"{text}."
+    return (
+        f"{text}; the {'gravest' if worst.severity else 'commonest'} confusion is {confusion_text(worst)} "
+        f"({worst.count:,} of {worst.total:,}){_severity_text(worst)}."
+    )
+
+
+def attack_sentence(summary: Summary) -> str | None:
+    errors = headline_errors(summary)
+    return change_text(eps_place(errors.eps), errors.worst) if errors and errors.worst else None
+
+
+def aim_sentence(summary: Summary) -> str | None:
+    errors, costs = headline_errors(summary), summary.errors.costs
+    if not (errors and errors.severe and costs and costs.searched):
+        return None
+    return (
+        f"{upper_first(eps_place(errors.eps))}, an attacker who aims at the severe errors gets one on at least "
+        f"{errors.severe.count:,} of {errors.severe.total:,} images; the nearest errors alone would show "
+        f"{errors.severe_nearest:,}."
+    )
+
+
+def natural_sentence(summary: Summary) -> str | None:
+    kind, errors = gravest_sweep(summary) or ("", None)
+    return change_text(sweep_place(summary, kind, errors.strength), errors.worst) if errors and errors.worst else None
