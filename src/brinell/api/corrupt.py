@@ -2,18 +2,48 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from brinell.core.batch import as_images
-from brinell.corruptions.catalogue import CORRUPTIONS
+from brinell.corruptions.choice import find_kind
+from brinell.corruptions.presets import SEVERITIES
+from brinell.corruptions.recipe import apply
 from brinell.errors import InputError
+from brinell.models.factory import import_name
 
 
-def corrupt(images: Any, kind: str, strength: float, *, seed: int = 0) -> Tensor:
-    """Return NCHW images in [0, 1] with a natural perturbation, at a strength in its own unit."""
-    if kind not in CORRUPTIONS:
-        raise InputError(f"There is no corruption {kind!r}: use one of {', '.join(CORRUPTIONS)}.")
-    images = as_images(images)
+def corrupt(
+    images: Any, kind: Any, strength: float | None = None, *, severity: int | None = None, seed: int = 0
+) -> Tensor:
+    """Return NCHW images in [0, 1] with a natural perturbation, at a strength in its own unit or a severity of 1 to 5.
+
+    `kind` is a name, a function of (images, strength), "file.py:function", or a chain such as "tilt+glare+jpeg".
+    """
+    _, corruption = find_kind(kind, import_name)
+    images = images.detach() if _plainly_valid(images) else as_images(images)
     if images.shape[1] not in (1, 3):
         raise InputError(f"The images have shape {tuple(images.shape)}: pass (N, C, H, W) with 1 or 3 channels.")
-    return CORRUPTIONS[kind].apply(images, float(strength), seed)
+    if (strength is None) == (severity is None):
+        raise InputError(f"Give either a strength ({corruption.unit}) or a severity from 1 to 5.")
+    side = min(images.shape[2:])
+    if severity is None:
+        return apply(corruption.at(_number(strength), side), images, int(seed))
+    if severity not in SEVERITIES:
+        raise InputError(f"The severity cannot be {severity!r}: give 1, 2, 3, 4 or 5, or a strength instead.")
+    return apply(corruption.at_severity(int(severity), side), images, int(seed))
+
+
+def _plainly_valid(images: Any) -> bool:
+    """The full check copies the images, which takes longer than the quickest kinds do."""
+    if not (isinstance(images, Tensor) and images.dtype == torch.float32 and images.ndim == 4 and images.numel()):
+        return False
+    low, high = images.detach().aminmax()
+    return bool(low >= 0 and high <= 1)
+
+
+def _number(strength: Any) -> float:
+    try:
+        return float(strength)
+    except (TypeError, ValueError):
+        raise InputError(f"The strength cannot be {strength!r}: give one number.") from None

@@ -1,41 +1,186 @@
 """The sweeps over bad photos."""
 
-import torch
+import io
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
-from brinell.corruptions.catalogue import CORRUPTIONS
+import torch
+from PIL import Image
+from torch import Tensor
+
+from brinell.core.batch import to_bytes
+from brinell.core.margins import predictions
+from brinell.core.model import Model
+from brinell.corruptions import catalogue
+from brinell.corruptions.choice import choose_kinds
+from brinell.corruptions.kind import Corruption
+from brinell.corruptions.presets import PRESETS, SEVERITIES
+from brinell.corruptions.recipe import Recipe, apply
 from brinell.evaluation.setup import Setup
-from brinell.evaluation.task import Task, Work, per_shard
-from brinell.store.natural_records import NaturalHeader, SweepRecord
-from brinell.store.records import Corrupted
+from brinell.evaluation.task import Task, Work, per_shard, png
+from brinell.models.factory import import_name
+from brinell.ood.softmax import confidence_log_odds
+from brinell.store import natural_records as records
+from brinell.store.natural_records import Flip, NaturalHeader, SeverityRecord, SweepRecord, is_small, usual_text
+from brinell.store.records import EXAMPLES, Blob, Corrupted
+
+_SAMPLE_SIDE, _FLIP_SIDE = 128, 224
 
 
 def natural_header(setup: Setup) -> NaturalHeader:
-    side = min(setup.test.shaping.size)
+    kinds, side = _kinds(setup), _side(setup)
+    titles = {name: catalogue.CORRUPTIONS[name].title for name in PRESETS} | {"jpeg_compression": "JPEG"}
+    severities = SeverityRecord(standard="CIFAR-10-C" if is_small(side) else "ImageNet-C", titles=titles)
+    tested = {*kinds, *(PRESETS if _presets(setup) else ())}
+    tested |= {"jpeg", "jpeg_compression"} if tested & {"jpeg", "jpeg_compression"} else set()
     return NaturalHeader(
-        natural={
-            name: SweepRecord(title=kind.title, unit=kind.unit, strengths=kind.sweep(side))
-            for name, kind in CORRUPTIONS.items()
-            if "natural" in setup.config.only
-        }
+        natural={name: _record(name, kind, side) for name, kind in kinds.items()},
+        severities=severities if _presets(setup) else None,
+        natural_version=catalogue.VERSION,
+        natural_left_out=tuple(kind.title for name, kind in catalogue.CORRUPTIONS.items() if name not in tested),
+    )
+
+
+def _record(name: str, kind: Corruption, side: int) -> SweepRecord:
+    ends = "; ".join(f"{part.title} {usual_text(key, part.end(side))}" for key, part in kind.parts)
+    strengths = kind.sweep(side)
+    return SweepRecord(
+        title=kind.title,
+        unit=f"{kind.unit} (100% is {ends})" if ends else kind.unit,
+        strengths=strengths,
+        texts=tuple(usual_text(name, strength) for strength in strengths),
+        code=kind.code,
     )
 
 
 def natural_passes(setup: Setup) -> int:
     """Forward passes per test image."""
-    return sum(len(sweep.strengths) for sweep in natural_header(setup).natural.values())
+    side = _side(setup)
+    recipes = {kind.at(strength, side) for kind in _kinds(setup).values() for strength in (0, *kind.sweep(side))}
+    return len(recipes.union(_presets(setup)))
 
 
 def natural_tasks(setup: Setup) -> list[Task]:
-    return per_shard(setup, "natural", _sweep) if "natural" in setup.config.only else []
+    if not (kinds := _kinds(setup)):
+        return []
+    return per_shard(setup, "natural", lambda work: _Shard(work, kinds).run())
 
 
-def _sweep(work: Work) -> None:
-    model, batch = work.setup.prepared.model, work.batch
-    done, total = 0, natural_passes(work.setup)
-    for kind, record in natural_header(work.setup).natural.items():
-        columns = []
-        for strength in record.strengths:
-            columns.append(model.classify(CORRUPTIONS[kind].apply(batch.images, strength, work.seed)))
-            work.on_progress((done := done + 1) / total)
-        table = torch.stack(columns, 1).cpu().numpy().astype("<i4")
-        work.piece.rows += [Corrupted(kind, at, row.tobytes()) for at, row in zip(batch.ids, table, strict=True)]
+def _kinds(setup: Setup) -> dict[str, Corruption]:
+    return choose_kinds(setup.config.corruptions, import_name) if "natural" in setup.config.only else {}
+
+
+def _presets(setup: Setup) -> list[Recipe]:
+    wanted = setup.config.severities and "natural" in setup.config.only
+    return [(kind.step(severity, _side(setup)),) for kind in PRESETS.values() for severity in SEVERITIES if wanted]
+
+
+def _side(setup: Setup) -> int:
+    return min(setup.test.shaping.size)
+
+
+class Verdicts:
+    """The model's predictions on spoilt copies of one batch. It is not asked about the same image twice."""
+
+    def __init__(self, model: Model, images: Tensor, seed: int) -> None:
+        self._model, self._images, self._seed = model, images, seed
+        self.clean = model.classify(images)
+        self._known: dict[Recipe, Tensor] = {(): self.clean}
+
+    def spoil(self, recipe: Recipe) -> Tensor:
+        return apply(recipe, self._images, self._seed)
+
+    def of(self, recipe: Recipe, spoilt: Tensor | None = None) -> Tensor:
+        if recipe not in self._known:
+            spoilt = self.spoil(recipe) if spoilt is None else spoilt
+            changed = (spoilt != self._images).flatten(1).any(1)
+            answers = self._known[recipe] = self.clean.clone()
+            if changed.any():
+                answers[changed] = self._model.classify(spoilt if changed.all() else spoilt[changed])
+        return self._known[recipe]
+
+
+@dataclass
+class _Shard:
+    work: Work
+    kinds: dict[str, Corruption]
+    flips: dict[int, tuple[Flip, Tensor]] = field(default_factory=dict)
+    """By place in the batch, with the image that was misread."""
+
+    def run(self) -> None:
+        setup, batch, rows = self.work.setup, self.work.batch, self.work.piece.rows
+        verdicts, presets = Verdicts(setup.prepared.model, batch.images, self.work.seed), _presets(setup)
+        total = len(presets) + sum(len(kind.sweep(_side(setup))) for kind in self.kinds.values())
+        shares = (done / total for done in range(1, total + 1))
+        for name, kind in self.kinds.items():
+            table = self._table(self._sweep(name, kind, verdicts), shares)
+            rows += [Corrupted(name, position, row) for position, row in table.items()]
+        if presets:
+            table = self._table(map(verdicts.of, presets), shares)
+            rows += [Blob(records.SEVERITY_ANSWERS, position, row) for position, row in table.items()]
+        self._store_flips()
+
+    def _table(self, columns: Iterator[Tensor], shares: Iterator[float]) -> dict[int, bytes]:
+        done = []
+        for column in columns:
+            done.append(column)
+            self.work.on_progress(next(shares))
+        table = torch.stack(done, 1).cpu().numpy().astype("<i4")
+        return {position: row.tobytes() for position, row in zip(self.work.batch.ids, table, strict=True)}
+
+    def _sweep(self, name: str, kind: Corruption, verdicts: Verdicts) -> Iterator[Tensor]:
+        batch, side = self.work.batch, _side(self.work.setup)
+        right, strengths = verdicts.clean == batch.labels, kind.sweep(side)
+        mildest = {min((s for s in strengths if s * sign > 0), key=abs, default=0) for sign in (-1, 1)}
+        # Each kind shows another image, of those that the model gets right.
+        candidates = right.nonzero()[:, 0].tolist() or [0]
+        shown = candidates[list(self.kinds).index(name) % len(candidates)]
+        self._store_sample(name, 0, shown, batch.images)
+        for column, strength in enumerate(strengths, 1):
+            spoilt = verdicts.spoil(recipe := kind.at(strength, side))
+            answers = verdicts.of(recipe, spoilt)
+            self._store_sample(name, column, shown, spoilt)
+            if strength in mildest:
+                self._note_flips(name, strength, spoilt, (right & (answers != batch.labels)).nonzero()[:, 0])
+            yield answers
+
+    def _store_sample(self, name: str, column: int, shown: int, images: Tensor) -> None:
+        if self.work.piece.shard == 0:
+            picture = _picture(images[shown], _SAMPLE_SIDE)
+            self.work.piece.rows.append(Blob(records.sample_name(name, column), self.work.batch.ids[shown], picture))
+
+    def _note_flips(self, name: str, strength: float, spoilt: Tensor, flipped: Tensor) -> None:
+        model, batch = self.work.setup.prepared.model, self.work.batch
+        changes = (spoilt[flipped] - batch.images[flipped]).square().mean((1, 2, 3)).sqrt()
+        slight = changes <= records.SLIGHT_CHANGE
+        if not slight.any():
+            return
+        logits = model.logits(spoilt[flipped[slight]])
+        sureness = confidence_log_odds(logits, model.sigmoid_per_class).sigmoid()
+        columns = (flipped[slight], predictions(logits), sureness, changes[slight])
+        for place, answer, confidence, change in zip(*(column.tolist() for column in columns), strict=True):
+            best = self.flips[place][0].confidence if place in self.flips else 0
+            if answer != batch.labels[place] and confidence > best:
+                flip = Flip(kind=name, strength=strength, prediction=answer, confidence=confidence, change=change)
+                self.flips[place] = flip, spoilt[place].clone()
+
+    def _store_flips(self) -> None:
+        """All of them, since the confidence that counts can change later; pictures for the most confident."""
+        batch, rows = self.work.batch, self.work.piece.rows
+        for rank, place in enumerate(sorted(self.flips, key=lambda at: (-self.flips[at][0].confidence, at))):
+            (flip, image), position = self.flips[place], batch.ids[place]
+            rows.append(Blob(records.SLIGHT_FLIPS, position, flip.model_dump_json().encode()))
+            if rank < EXAMPLES:
+                rows.append(Blob(records.CLEAN_PICTURE, position, _picture(batch.images[place], _FLIP_SIDE)))
+                rows.append(Blob(records.FLIP_PICTURE, position, _picture(image, _FLIP_SIDE)))
+
+
+def _picture(image: Tensor, side: int) -> bytes:
+    """A small image exactly, as PNG; a larger one as a light JPEG."""
+    image = image if len(image) == 3 else image[:1]
+    if is_small(max(image.shape[1:])):
+        return png(image)
+    picture, file = Image.fromarray(to_bytes(image)), io.BytesIO()
+    picture.thumbnail((side, side))
+    picture.save(file, "JPEG", quality=85, optimize=True)
+    return file.getvalue()

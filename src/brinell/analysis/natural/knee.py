@@ -5,12 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import special
 
+from brinell.analysis.natural.layout import KneeRange
 from brinell.store.run import Array
 
 _LEAST_LOSS = 0.1
 # Strict, because the strength that is tested is the worst of several.
 _SIGNIFICANCE = 0.01
 _SHARP = 0.5
+_RESAMPLES = 400
 
 
 def find_knee(strengths: Sequence[float], right: Array) -> float | None:
@@ -20,14 +22,32 @@ def find_knee(strengths: Sequence[float], right: Array) -> float | None:
     holds unless a tenth of it is lost, on more images than chance explains (a sign test). The fall
     is the run of steps around the steepest one that are at least half as steep.
     """
-    counts = right.sum(0)
-    worst = int(counts.argmin())
-    lost, gained = (right[:, 0] & ~right[:, worst]).sum(), (~right[:, 0] & right[:, worst]).sum()
-    if lost - gained < max(_LEAST_LOSS * counts[0], 1) or special.bdtr(gained, lost + gained, 0.5) > _SIGNIFICANCE:
-        return None
+    (step,) = _knee_steps(strengths, right, np.ones((1, len(right)), int))
+    return _strength(strengths, step)
+
+
+def knee_range(strengths: Sequence[float], right: Array, seed: int) -> KneeRange:
+    """A bootstrap over the images. Those with the same row are drawn together, so more images cost no more."""
+    rows, counts = np.unique(right, axis=0, return_counts=True)
+    weights = np.random.default_rng(seed).multinomial(len(right), counts / len(right), _RESAMPLES)
+    steps = _knee_steps(strengths, rows, weights)
+    earliest, latest = (_strength(strengths, step) for step in np.quantile(steps, (0.025, 0.975), method="nearest"))
+    return KneeRange(earliest=earliest, latest=latest, found=float(np.mean(steps < len(strengths))))
+
+
+def _strength(strengths: Sequence[float], step: int) -> float | None:
+    return strengths[step] if step < len(strengths) else None
+
+
+def _knee_steps(strengths: Sequence[float], right: Array, weights: Array) -> Array:
+    """The knee's place for each weighting of the rows, or one past the end for none."""
+    counts, each = weights @ right, np.arange(len(weights))
+    worst = counts.argmin(1)
+    lost, gained = ((weights @ flags)[each, worst] for flags in (right[:, :1] & ~right, ~right[:, :1] & right))
+    falls = lost - gained >= np.maximum(_LEAST_LOSS * counts[:, 0], 1)
+    falls &= special.bdtr(gained, lost + gained, 0.5) <= _SIGNIFICANCE
     # The running minimum keeps a chance recovery from making the next step look steep.
-    slopes = -np.diff(np.minimum.accumulate(counts)) / np.abs(np.diff(strengths))
-    step = int(slopes.argmax())
-    while step and slopes[step - 1] >= _SHARP * slopes.max():
-        step -= 1
-    return strengths[step]
+    slopes = -np.diff(np.minimum.accumulate(counts, 1)) / np.abs(np.diff(strengths))
+    places = np.arange(slopes.shape[1])
+    gentle_before = (slopes < _SHARP * slopes.max(1, keepdims=True)) & (places < slopes.argmax(1, keepdims=True))
+    return np.where(falls, (gentle_before * (places + 1)).max(1), len(strengths))

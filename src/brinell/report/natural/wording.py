@@ -1,32 +1,140 @@
 """Bad photos in words."""
 
-from brinell.analysis.natural.layout import Sweep, SweepPoint
+from brinell.analysis.natural.layout import Direction, FloorCrossing, KneeRange, Sweep, SweepPoint
+from brinell.analysis.summary import Summary
+from brinell.report.wording import percent
+from brinell.store.natural_records import usual_text
+
+_MOST_NAMED = 3
+
+strength_text = usual_text
 
 
-def strength_text(kind: str, strength: float) -> str:
-    if strength == 0:
-        return "none"
-    forms = {
-        "brightness": f"{strength:+.0%}",
-        "gaussian_blur": f"{strength:g} px",
-        "occlusion": f"{strength:.0%}",
-        "jpeg": f"quality {100 - strength:g}",
-    }
-    return forms.get(kind, f"{strength:g}")
-
-
-def knee_text(kind: str, sweep: Sweep) -> str:
-    strengths = [point.strength for point in sweep.curve]
-    first = strengths.index(0)
-    texts = [
-        strength_text(kind, knee)
-        if knee
-        else f"before {strength_text(kind, strengths[first + (1 if direction == 'up' else -1)])}"
-        for direction, knee in sweep.knees.items()
-        if knee is not None
-    ]
-    return " and ".join(texts) or "none in range"
+def point_at(sweep: Sweep, strength: float) -> SweepPoint:
+    return next(point for point in sweep.curve if point.strength == strength)
 
 
 def worst_point(sweep: Sweep) -> SweepPoint:
     return min((point for point in sweep.curve if point.strength), key=lambda point: point.correct)
+
+
+def weakest_first(summary: Summary) -> dict[str, Sweep]:
+    return dict(sorted(summary.natural.items(), key=lambda entry: worst_point(entry[1]).correct))
+
+
+def class_text(name: str) -> str:
+    return f"class {name}" if name.isdigit() else name
+
+
+def knee_text(_kind: str, sweep: Sweep) -> str:
+    texts = [_knee_place(sweep, way, knee) for way, knee in sweep.knees.items() if knee is not None]
+    return " and ".join(texts) or "none in range"
+
+
+def _knee_place(sweep: Sweep, way: Direction, knee: float | None) -> str:
+    if knee is None:
+        return "none"
+    if knee:
+        return point_at(sweep, knee).text
+    clean = sweep.curve.index(point_at(sweep, 0))
+    return f"before {sweep.curve[clean + (1 if way == 'up' else -1)].text}"
+
+
+def knee_range_text(sweep: Sweep) -> str:
+    """Where the knee could lie on other images of the same kind."""
+    ranges = {way: found for way, found in sweep.knee_ranges.items() if found.earliest is not None}
+    return "; ".join(_one_range(sweep, way, found) for way, found in ranges.items()) or "the same"
+
+
+def _one_range(sweep: Sweep, way: Direction, found: KneeRange) -> str:
+    if found.earliest == found.latest == sweep.knees[way] and len(sweep.knees) == 1:
+        return "the same"
+    earliest, latest = (_knee_place(sweep, way, end) for end in (found.earliest, found.latest))
+    if found.latest is None:
+        return f"{earliest} or later, or none"
+    return earliest if earliest == latest else f"{earliest} to {latest}"
+
+
+def floor_text(sweep: Sweep) -> str:
+    crossings = _crossings(sweep)
+    if any(crossing.strength == 0 for crossing in crossings):
+        return "already when clean"
+    texts = [point_at(sweep, found.strength).text + ("" if found.certain else "*") for found in crossings]
+    return " and ".join(texts) or "not in range"
+
+
+def _crossings(sweep: Sweep) -> list[FloorCrossing]:
+    return sorted(filter(None, sweep.below_floor.values()), key=lambda crossing: abs(crossing.strength))
+
+
+def _falling(summary: Summary) -> dict[str, Sweep]:
+    """The sweeps with a knee, or that go below a floor which the clean images meet."""
+    return {
+        kind: sweep
+        for kind, sweep in weakest_first(summary).items()
+        if sweep.knee is not None or any(crossing.strength for crossing in _crossings(sweep))
+    }
+
+
+def sweep_sentence(kind: str, sweep: Sweep) -> str:
+    clean, worst = point_at(sweep, 0), worst_point(sweep)
+    verb = "fell" if worst.correct < clean.correct else "went"
+    text = (
+        f"With {sweep.title} at {worst.text}, accuracy {verb} from {percent(clean.accuracy)} to "
+        f"{percent(worst.accuracy)} ({clean.correct:,} to {worst.correct:,} of {clean.total:,})"
+    )
+    if sweep.knee is not None:
+        text += f"; the knee is {'at ' * bool(sweep.knee)}{knee_text(kind, sweep)}"
+    if (crossings := _crossings(sweep)) and crossings[0].strength:
+        text += f"; it first goes below your floor at {point_at(sweep, crossings[0].strength).text}"
+    return f"{text}."
+
+
+def absurd_sentence(summary: Summary) -> str | None:
+    if not (summary.absurd and summary.absurd.examples):
+        return None
+    images, example = summary.absurd.images, summary.absurd.examples[0]
+    sweep = summary.natural[example.kind]
+    return (
+        f"A slight change made {images.count:,} of {images.total:,} right answers confidently wrong: with "
+        f"{sweep.title} at {point_at(sweep, example.strength).text}, {class_text(example.label)} was read as "
+        f"{class_text(example.prediction)} with {percent(example.confidence)} confidence."
+    )
+
+
+def severity_sentence(summary: Summary) -> str | None:
+    if not (found := summary.corruption_error):
+        return None
+    text = (
+        f"Over the 15 kinds and five severities of {found.standard}, the mean error is {percent(found.mean_error)}, "
+        f"against {percent(1 - summary.clean.accuracy)} on the {summary.clean.total:,} clean images"
+    )
+    mce = found.against_alexnet
+    return f"{text}." if mce is None else f"{text}; the mCE, for which AlexNet is 100, is {100 * mce:.1f}."
+
+
+def sentences(summary: Summary) -> list[str]:
+    """The findings, the worst first."""
+    if not summary.natural:
+        return []
+    falls = [sweep_sentence(*entry) for entry in _falling(summary).items()]
+    if not falls:
+        weakest = sweep_sentence(*next(iter(weakest_first(summary).items())))
+        falls = [f"No kind of bad photo had a knee in its tested range. {weakest}"]
+    return [*filter(None, [falls[0], absurd_sentence(summary), *falls[1:], severity_sentence(summary)])]
+
+
+def next_steps(summary: Summary) -> list[str]:
+    steps = []
+    if falling := [*_falling(summary).values()][:_MOST_NAMED]:
+        names = "; ".join(sweep.title for sweep in falling)
+        steps.append(
+            f"Check whether real photos reach the strengths at which accuracy falls ({names}). If they do, add such "
+            "images to training (brinell.corrupt makes them), or turn such photos away at capture."
+        )
+    if summary.absurd and summary.absurd.examples:
+        steps.append(
+            "Look at the absurd predictions under Bad photos: a confidence threshold would not have caught them, "
+            "so check their labels and give them to the modelling team."
+        )
+    return steps

@@ -1,0 +1,84 @@
+"""Exposure, colour, glare and things in the way."""
+
+import math
+
+import torch
+from torch import Generator, Tensor
+
+from brinell.corruptions.tools import coordinates, paint, per_image, turned, uniform
+
+_TINY = 1e-12
+
+
+def brightness(images: Tensor, _: Generator, change: float) -> Tensor:
+    return images * (1 + change)
+
+
+def additive_brightness(images: Tensor, _: Generator, added: float) -> Tensor:
+    """Add to the value of HSV. Hue and saturation stay, so the channels scale together."""
+    lifted = images + _TINY
+    value = lifted.amax(1, keepdim=True)
+    return lifted.mul_((value + added).clamp_(0, 1).div_(value))
+
+
+def contrast(images: Tensor, _: Generator, lost: float) -> Tensor:
+    return images.lerp(images.mean((2, 3), keepdim=True), lost)
+
+
+def saturate(images: Tensor, _: Generator, change: float, added: float = 0) -> Tensor:
+    """Scale the saturation of HSV, and add to it."""
+    if images.shape[1] != 3:
+        return images.clone()
+    value = images.amax(1, keepdim=True)
+    shortfall = value - images
+    chroma = shortfall.amax(1, keepdim=True)
+    wanted = torch.minimum(chroma * (1 + change) + added * value, value)
+    # HSV takes the hue of grey to be red.
+    shortfall[:, 1:] += _TINY
+    return value - shortfall.mul_(wanted.div_(chroma + _TINY))
+
+
+def glare(images: Tensor, dice: Generator, area: float) -> Tensor:
+    """A lamp's reflection: a burnt-out oval with a halo and faint rays. `area` is at least half washed out."""
+    height, width = images.shape[2:]
+    x, y = coordinates(images)
+    x, y = x - width * per_image(images, dice, -0.3, 0.3), y - height * per_image(images, dice, -0.3, 0.3)
+    along, across = turned(x, y, per_image(images, dice, 0, math.pi))
+    stretch = per_image(images, dice, 1, 1.5)
+    bearing = torch.atan2(across, along)
+    rays = sum(torch.cos(count * bearing + per_image(images, dice, 0, math.tau)) for count in (6, 11, 17))
+    distance = torch.hypot(along / stretch, across * stretch) + 1e-3
+    reach = _rank(distance, area)
+    distance = distance * (1 + 0.05 * rays * (distance / reach).clamp(max=1.5) ** 2)
+    halo = 1.25 / (1 + 1.5 * (distance / _rank(distance, area)) ** 2.5)
+    return images + (1 - images) * (halo * paint(images, 1.03, 1, 0.92)).clamp(max=1)
+
+
+def _rank(values: Tensor, share: float) -> Tensor:
+    """The value of each image that this share of its pixels stay below."""
+    flat = values.flatten(1)
+    return flat.kthvalue(max(round(share * flat.shape[1]), 1)).values.view(-1, 1, 1, 1)
+
+
+def shadow(images: Tensor, dice: Generator, lost: float) -> Tensor:
+    """A soft, slightly wavy edge near the middle, with one side in shade."""
+    side = min(images.shape[2:])
+    x, y = coordinates(images)
+    along, across = turned(x / side, y / side, per_image(images, dice, 0, math.tau))
+    edge = per_image(images, dice, -0.15, 0.15) + 0.05 * torch.sin(5 * along + per_image(images, dice, 0, math.tau))
+    return images * (1 - lost * torch.sigmoid((across - edge) * 70))
+
+
+def occlusion(images: Tensor, dice: Generator, area: float) -> Tensor:
+    """One block of a random colour, at a random place wholly inside the image."""
+    count, channels, height, width = images.shape
+    draws = uniform(images, dice, count, 2 + channels)
+    tall = max(round(height * math.sqrt(area)), 1)
+    wide = min(round(area * height * width / tall), width)
+    rows, columns = _span(draws[:, 0], height, tall), _span(draws[:, 1], width, wide)
+    return torch.where(rows[:, None, :, None] & columns[:, None, None, :], draws[:, 2:, None, None], images)
+
+
+def _span(place: Tensor, length: int, side: int) -> Tensor:
+    offset = torch.arange(length, device=place.device) - (place[:, None] * (length - side)).round()
+    return (offset >= 0) & (offset < side)
