@@ -11,7 +11,7 @@ from brinell.models.layers import Layer, Layers, Watch
 
 # Of how far the logits vary between images. Half precision and 8-bit outputs stay within it.
 _AGREEMENT = 0.03
-_PROBE_NOISE = 0.25
+_NOISY_COPIES, _NOISE = 4, 0.25
 
 
 @dataclass(frozen=True)
@@ -35,9 +35,10 @@ class Tap:
 
 def find_tap(layers: Layers, model: Model, images: Tensor, name: str | None) -> Tap | None:
     """The layer of that name, or else the last linear one whose output is seen to be the logits."""
-    noise = torch.rand(images.shape, generator=torch.Generator().manual_seed(0)).to(images)
     # With noisy copies, the logits vary even where there is one image.
-    probe = torch.cat([images, images.lerp(noise, _PROBE_NOISE)])
+    copies = images[torch.arange(_NOISY_COPIES) % len(images)]
+    noise = torch.rand(copies.shape, generator=torch.Generator().manual_seed(0)).to(images)
+    probe = torch.cat([images, copies.lerp(noise, _NOISE)])
     named = layers.named(name) if name else None
     found = None
     for watch in layers.last_linear():
@@ -92,18 +93,20 @@ def _head(layer: Layer, features: Tensor, logits: Tensor) -> tuple[Tensor, Tenso
     if layer.weight is None:
         return None
     weight = layer.weight.detach().to(logits.device, torch.float64)
-    given = layer.bias is not None and layer.bias.numel() == len(weight)
-    bias = layer.bias.detach().to(weight).flatten() if given and layer.bias is not None else weight[:, 0] * 0
+    bias = torch.zeros_like(weight[:, 0])
+    if layer.bias is not None and layer.bias.numel() == len(bias):
+        bias = layer.bias.detach().to(bias).flatten()
     if len(weight) == 1:
         # One logit stands for two classes, and neither is to be favoured.
         weight, bias = torch.cat([-weight, weight]) / 2, torch.cat([-bias, bias]) / 2
     finite = logits.isfinite().all(1) & features.isfinite().all(1)
     if weight.shape != (logits.shape[1], features.shape[1]) or finite.sum() < 2:
         return None
-    made = features[finite].double() @ weight.T + bias
-    gap = logits[finite] - made
+    made, wanted = features[finite].double() @ weight.T + bias, logits[finite].double()
     if only_differences(logits):
-        gap -= gap.mean(1, keepdim=True)
-    # What is the same for every image is a bias that a later step adds.
-    agrees = (gap - gap.mean(0)).abs().max() < _AGREEMENT * (made - made.mean(0)).abs().max()
-    return (weight, bias + gap.mean(0)) if agrees else None
+        made, wanted = made - made.mean(1, keepdim=True), wanted - wanted.mean(1, keepdim=True)
+    # A later step may divide by a temperature, or add the bias.
+    ours, theirs = made - made.mean(0), wanted - wanted.mean(0)
+    factor = (ours * theirs).sum() / ours.square().sum()
+    agrees = (theirs - factor * ours).abs().max() < _AGREEMENT * theirs.abs().max()
+    return (factor * weight, factor * bias + (wanted - factor * made).mean(0)) if agrees else None

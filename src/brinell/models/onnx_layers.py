@@ -1,6 +1,6 @@
 """Watch an ONNX graph for what goes into one of its nodes, by running it with that value as an extra output."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -42,7 +42,7 @@ class OnnxLayers:
                 return self._watch(graph, node, name, [node.input[0] if name == node.name else name])
         raise no_such_layer(name, [node.name or node.input[0] for node in nodes])
 
-    def _watch(self, graph: onnx.ModelProto, node: onnx.NodeProto, name: str, operands: Any) -> Watch:
+    def _watch(self, graph: onnx.ModelProto, node: onnx.NodeProto, name: str, operands: Iterable[str]) -> Watch:
         operands = [*filter(None, operands)]
         stored = {
             tensor.name: torch.tensor(numpy_helper.to_array(tensor))
@@ -50,7 +50,7 @@ class OnnxLayers:
             if tensor.name in operands
         }
         own = [output.name for output in graph.graph.output]
-        wanted = [*own, *(operand for operand in operands if operand not in stored and operand not in own)]
+        wanted = [*dict.fromkeys([*own, *(operand for operand in operands if operand not in stored)])]
         graph.graph.output.extend(onnx.ValueInfoProto(name=value) for value in wanted[len(own) :])
         session, transposed = self._open_session(graph), _is_transposed(node)
         del graph.graph.output[len(own) :]

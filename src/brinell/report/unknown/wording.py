@@ -33,13 +33,11 @@ def rule_text(detector: str, threshold: float) -> str:
 
 
 def sentences(summary: Summary) -> list[str]:
-    """The worst set, the rule against it, then the other sets and the overlap with training."""
+    """The worst set, the rule against it, then the other sets. Overlap with training is a caution."""
     worst_first = sorted(summary.ood.items(), key=lambda entry: -entry[1].confident.rate)
     found = [forced_text(name, unknown) for name, unknown in worst_first]
     if detection := summary.ood_detection:
         found.insert(1, rejection_text(detection.rejection) if detection.rejection else str(detection.no_rejection))
-    if (overlap := summary.train_overlap) and overlap.seen.count:
-        found.append(f"{counted(overlap.seen)} test images also occur in training.")
     return found
 
 
