@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 import shutil
 
 import pytest
@@ -12,7 +13,7 @@ import brinell
 from brinell.cli.main import main
 from brinell.report.wording import percent
 
-HOSTILE = ["<script>document.title='x'</script>", "=1+1", "護照 & útlevél"]
+HOSTILE = ["<script>document.title='x'</script>", "=1+1", "護照 & $ő$ űrlap"]
 
 
 @pytest.fixture(scope="module")
@@ -58,31 +59,64 @@ def test_the_demo_page_shows_the_summarys_figures_with_their_context(show, demo)
     for row, point in zip(rows, summary["adversarial"]["curve"], strict=True):
         cells = row.locator("td").all_inner_texts()
         assert (cells[2], cells[3]) == (f"{point['robust']} of 240", percent(point["asr"]))
-    expect(page.locator("#knees tbody tr")).to_have_count(5)
+    expect(page.locator("#knees tbody tr")).to_have_count(len(summary["natural"]))
     expect(page.locator("#unknown")).to_contain_text(f"{summary['ood']['other papers']['auroc']:.3f}")
     for fact in (summary["model"]["sha256"], summary["data"]["sha256"], "Untargeted", "torch", "Seed", "restarts"):
         expect(page.locator("#context")).to_contain_text(fact)
 
 
-@pytest.mark.parametrize("width", [375, 1200])
+def test_the_page_runs_from_the_verdict_to_what_was_not_tested(show, demo):
+    page, summary = show(demo / "report.html"), json.loads((demo / "summary.json").read_text())
+    order = page.locator("main > section").evaluate_all("all => all.map(section => section.id)")
+    assert (order[:3], order[-2:]) == (["verdict", "trust", "baseline"], ["next", "not-tested"])
+    assert {"costs", "adversarial", "natural", "unknown", "shifted"} <= set(order)
+    assert len(re.split(r"\.\s+", page.locator(".sentences").inner_text())) == 3
+    expect(page.locator("#rule")).to_contain_text(summary["verdict"]["rule"])
+    rows = page.locator("#overview tbody").nth(1).locator("tr:not(.group)").all()
+    for row, point, errors in zip(rows, summary["adversarial"]["curve"], summary["errors"]["attack"], strict=True):
+        cells = row.locator("td").all_inner_texts()
+        assert (cells[2], cells[4:9]) == (percent(point["asr"]), [*map(str, errors["by_severity"])])
+
+
+def too_wide(page, selector):
+    script = "all => all.filter(box => box.scrollWidth > box.clientWidth + 1).map(box => box.innerText.slice(0, 40))"
+    return page.locator(selector).evaluate_all(script)
+
+
+def test_no_table_is_cut_off_on_paper(show, demo):
+    page = show(demo / "report.html", width=688)  # A4 without its margins.
+    page.emulate_media(media="print")
+    assert too_wide(page, "section") == []
+
+
+@pytest.mark.parametrize("width", [390, 1200])
 def test_charts_and_pictures_are_drawn_and_fit_the_window(show, demo, width):
     page = show(demo / "report.html", width)
-    assert [chart.bounding_box()["height"] > 100 for chart in page.locator("svg").all()] == [True] * 8
-    assert page.locator("img").evaluate_all("all => all.map(image => image.naturalWidth)") == [64] * 24
+    assert {chart.bounding_box()["height"] > 100 for chart in page.locator("svg").all()} == {True}
+    assert page.locator("#adversarial img").evaluate_all("all => all.map(image => image.naturalWidth)") == [64] * 24
+    assert page.locator("img").evaluate_all("all => all.every(image => image.naturalWidth)")
+    assert too_wide(page, "#baseline .scroll, #costs .scroll") == []
     assert page.evaluate("document.documentElement.scrollWidth") <= width
 
 
 def test_the_page_to_share_has_no_pictures(show, demo):
     assert main(["report", str(demo), "--no-pictures"]) == 0
-    expect(show(demo / "report-no-pictures.html").locator("svg")).to_have_count(8)
+    expect(show(demo / "report-no-pictures.html").locator("svg")).to_have_count(
+        show(demo / "report.html").locator("svg").count()
+    )
     assert "base64" not in (demo / "report-no-pictures.html").read_text()
 
 
+@pytest.mark.filterwarnings("error:Glyph")
 def test_users_text_stays_text(show, linear, tmp_path):
-    brinell.evaluate(linear, linear.data, classes=HOSTILE, note=HOSTILE[0], ood={"<b>": linear.images}, out=tmp_path)
+    options = {"classes": HOSTILE, "note": HOSTILE[0], "ood": {"<b>": linear.images}, "costs": {("*", "=1+1"): 5}}
+    brinell.evaluate(linear, linear.data, out=tmp_path, corruptions="jpeg", effort="quick", **options)
     page = show(tmp_path / "report.html")
     expect(page.locator("script")).to_have_count(0)
     for text in (*HOSTILE, "<b>"):
         expect(page.locator("main")).to_contain_text(text)
+    assert {*HOSTILE[1:]} <= {*page.locator("#costs svg text").all_text_contents()}
     with (tmp_path / "images.csv").open(encoding="utf-8-sig") as file:
-        assert {row["label"] for row in csv.DictReader(file)} == {HOSTILE[0], "'=1+1", HOSTILE[2]}
+        rows = list(csv.DictReader(file))
+    assert {row["label"] for row in rows} == {HOSTILE[0], "'=1+1", HOSTILE[2]}
+    assert [cell for row in rows for cell in row.values() if cell.startswith("=")] == []

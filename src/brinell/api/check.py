@@ -10,7 +10,8 @@ from brinell.evaluation.estimate import estimate_seconds
 from brinell.evaluation.natural_stage import natural_header
 from brinell.evaluation.risk_stage import risk_header
 from brinell.evaluation.sanity import sample_accuracy
-from brinell.evaluation.setup import set_up
+from brinell.evaluation.setup import Setup, set_up
+from brinell.evaluation.shifted import for_shifted_set
 from brinell.store.records import ModelRecord
 from brinell.store.risk_records import Costs
 
@@ -40,17 +41,26 @@ def check(model: Any, data: Any, *, config: str | Path | None = None, **options:
             others.batch([0])
         natural, risk = natural_header(setup), risk_header(setup)
         correct, tried = sample_accuracy(setup)
+        seconds = estimate_seconds(setup, correct / tried) + _shifted_seconds(model, setup)
         return Check(
             setup.record,
             str(setup.prepared.model.device),
             setup.labelling.classes,
             setup.labelling.origin,
             len(setup.test),
-            {name: len(others) for name, others in setup.ood.items()},
+            {name: len(others) for name, others in setup.ood.items() if setup.config.ood},
             tuple(natural.natural),
             risk.costs,
             correct,
             tried,
-            estimate_seconds(setup, correct / tried),
+            seconds,
             (*setup.test.source.notes, *filter(None, [tiny_eps_note(setup.config.eps, setup.config.norm)])),
         )
+
+
+def _shifted_seconds(model: Any, setup: Setup) -> float:
+    if setup.config.shifted is None:
+        return 0
+    with set_up(model, setup.config.shifted, for_shifted_set(setup)) as shifted:
+        correct, tried = sample_accuracy(shifted)
+        return estimate_seconds(shifted, correct / tried)

@@ -5,7 +5,8 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from brinell.analysis.risk.verdict import DEFAULT_EXPOSURE, DEFAULT_FLOOR, DEFAULT_SEVERE_LIMIT
+from brinell.analysis.risk.limits import DEFAULT_FLOOR, DEFAULT_SEVERE_LIMIT
+from brinell.analysis.risk.verdict import DEFAULT_EXPOSURE
 from brinell.config import Config
 from brinell.errors import InputError, printable, some
 from brinell.store.risk_records import SEVERE, UNLISTED

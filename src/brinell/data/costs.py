@@ -168,7 +168,8 @@ def _row_entries(rows: list[Row], columns: list[int], head: list[str], source: s
 
 
 def _refuse_split_number(cells: list[str], head: list[str], where: str) -> None:
-    if any(_number(cell) is not None for cell in cells[len(head) :]):
+    last = next(at for at in reversed(range(len(head))) if head[at])
+    if any(_number(cell) is not None for cell in cells[last + 1 :]):
         raise InputError(f"{where} has more numbers than headings: write whole numbers, with no decimal comma.")
 
 

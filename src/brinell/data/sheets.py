@@ -70,8 +70,8 @@ def _visible_sheets(file: Path) -> dict[str, list[Row]]:
         for values, formulas in zip(calculated.worksheets, typed.worksheets, strict=True):
             if values.sheet_state == "visible":
                 # Some programs store a wrong size.
-                values.reset_dimensions()  # type: ignore[attr-defined]
-                formulas.reset_dimensions()  # type: ignore[attr-defined]
+                values.reset_dimensions()
+                formulas.reset_dimensions()
                 rows = (list(map(_text, *pair)) for pair in zip(values.values, formulas.values, strict=True))
                 sheets[values.title] = [*_limited(enumerate(rows, 1), file)]
     return sheets

@@ -27,7 +27,7 @@ class DocumentSorter(nn.Sequential):
         layers: list[nn.Module] = []
         for inputs, outputs in ((3, 12), (12, 24), (24, 32)):
             layers += [nn.Conv2d(inputs, outputs, 3, 2, 1), nn.BatchNorm2d(outputs), nn.ReLU()]
-        super().__init__(*layers, nn.Flatten(), nn.Linear(32 * 6 * 8, len(CLASSES)))
+        super().__init__(*layers, nn.Flatten(), nn.Linear(32 * 6 * 8, 32), nn.ReLU(), nn.Linear(32, len(CLASSES)))
 
 
 def run_demo(out: Path, on_progress: OnProgress) -> Results:

@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import weakref
+from collections.abc import Mapping
 from functools import partial
 
 import torch
@@ -57,7 +58,7 @@ def _costs(setup: Setup) -> Costs | None:
             raise InputError("--severe-limit needs to know which errors are severe: add --costs FILE.")
         return None
     listed = read_costs(given, setup.labelling.classes, SEVERITIES, ANY)
-    return Costs(source="the given costs" if hasattr(given, "items") else str(given), listed=listed)
+    return Costs(source="the run's settings" if isinstance(given, Mapping) else str(given), listed=listed)
 
 
 def _severe_targets(setup: Setup, costs: Costs) -> str | None:

@@ -94,12 +94,9 @@ class Grader:
 
 def error_figures(grader: Grader) -> ErrorFigures:
     run, costs = grader.run, grader.costs
-    note = costs and CostsNote(
-        source=costs.source,
-        listed=costs.count,
-        default=costs.default,
-        searched=bool(grader.aimed()),
-    )
+    note = None
+    if costs:
+        note = CostsNote(source=costs.source, listed=costs.count, default=costs.default, searched=bool(grader.aimed()))
     return ErrorFigures(
         costs=note,
         clean=Errors(**grader.errors(run.clean.predictions)),

@@ -4,15 +4,16 @@ import numpy as np
 
 from brinell.analysis.risk.errors import Grader, error_figures
 from brinell.analysis.risk.layout import ClassFigures, RiskFigures, ViewName
-from brinell.analysis.risk.verdict import Limits, make_verdict
+from brinell.analysis.risk.limits import Limits
+from brinell.analysis.risk.verdict import make_verdict
 from brinell.analysis.risk.views import Outcome, outcomes
 from brinell.analysis.summary import Measured
 from brinell.store.run import Array, Run
 
 
 def risk_figures(run: Run, measured: Measured) -> RiskFigures:
-    grader, limits = Grader(run), Limits.of(run.header)
-    found = outcomes(grader, limits.floor, limits.severe)
+    grader = Grader(run)
+    found = outcomes(grader, Limits.of(run.header))
     return RiskFigures(
         verdict=make_verdict(run.header, measured, found),
         errors=error_figures(grader),

@@ -1,20 +1,16 @@
 """Weigh the results by who can reach the model."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Self
 
-from brinell.analysis.layout import Share
-from brinell.analysis.risk.layout import Level, Standing, Verdict, View, ViewName, Weight
+from brinell.analysis.risk.layout import Level, Verdict, View, ViewName, Weight
+from brinell.analysis.risk.limits import Limits
 from brinell.analysis.risk.views import Outcome, is_black_box
-from brinell.analysis.statistics import share_of
 from brinell.analysis.summary import Measured
 from brinell.config import Exposure
 from brinell.eps import tiny_eps_note
 from brinell.store.records import Header
 
 DEFAULT_EXPOSURE: Exposure = "public"
-DEFAULT_FLOOR, DEFAULT_SEVERE_LIMIT = 0.8, 0.01
 
 WEIGHTS: dict[Exposure, dict[ViewName, Weight]] = {
     "internal": {"clean": "decides", "natural": "decides", "black-box": "noted", "white-box": "noted"},
@@ -28,31 +24,13 @@ _WEIGHING = {
 }
 
 
-@dataclass(frozen=True)
-class Limits:
-    floor: float
-    severe: float
-
-    @classmethod
-    def of(cls, header: Header) -> Self:
-        severe = DEFAULT_SEVERE_LIMIT if header.severe_limit is None else header.severe_limit
-        return cls(header.floor or DEFAULT_FLOOR, severe)
-
-    def standing(self, right: Share, severe: Share | None) -> Standing:
-        if right.rate < self.floor or (severe and severe.rate > self.severe):
-            return "fails"
-        # No interval ever clears a limit of "none at all", so that is judged on the counts.
-        unsure = right.interval[0] < self.floor < 1 or (severe and 0 < self.severe < severe.interval[1])
-        return "unsure" if unsure else "meets"
-
-
 def make_verdict(header: Header, measured: Measured, outcomes: dict[ViewName, Outcome]) -> Verdict:
     exposure, limits = header.exposure or DEFAULT_EXPOSURE, Limits.of(header)
     views = []
     for name, weight in WEIGHTS[exposure].items():
         bound = name == "black-box" and name not in outcomes
         if outcome := outcomes.get("white-box" if bound else name):
-            right, severe = share_of(outcome.right), None if outcome.severe is None else share_of(outcome.severe)
+            right, severe = outcome.shares()
             standing = limits.standing(right, severe)
             views.append(
                 View(
@@ -92,6 +70,8 @@ def _gaps(measured: Measured) -> Iterator[str]:
     """A weak test can show a failure, but never its absence."""
     if measured.status == "inconclusive":
         yield "the run is inconclusive"
+    if measured.train_overlap and measured.train_overlap.seen.count:
+        yield "some test images were also used in training"
     if not measured.natural:
         yield "bad photos were not tested"
     if measured.adversarial is None:
@@ -124,4 +104,6 @@ def _rule(header: Header, limits: Limits, exposure: Exposure, views: list[View])
         sentences.append("Bad photos count with the worst result in the milder half of any sweep.")
     if any(view.bound for view in views):
         sentences.append("Black-box attack was not measured, so the white-box figure is used as its bound.")
+    if header.ood or header.shifted:
+        sentences.append("Unknown inputs and any shifted set are reported apart.")
     return " ".join(sentences)

@@ -5,8 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from brinell.analysis.layout import Share
 from brinell.analysis.risk.errors import Grader
 from brinell.analysis.risk.layout import ViewName
+from brinell.analysis.risk.limits import WORST_FIRST, Limits
+from brinell.analysis.statistics import share_of
 from brinell.eps import headline_eps, within
 from brinell.store.records import ALONE
 from brinell.store.run import Array, Run
@@ -19,6 +22,9 @@ class Outcome:
     where: dict[str, Any] = field(default_factory=dict)
     """The fields of a View that say at which strength this was measured."""
 
+    def shares(self) -> tuple[Share, Share | None]:
+        return share_of(self.right), None if self.severe is None else share_of(self.severe)
+
 
 def is_black_box(attack: str) -> bool:
     return attack.partition(":")[0] == "square"
@@ -26,17 +32,17 @@ def is_black_box(attack: str) -> bool:
 
 def attack_eps(run: Run) -> float | None:
     attack = run.header.attack
-    return attack and headline_eps(attack.eps, attack.norm, min(run.header.model.input[1:]))
+    return headline_eps(attack.eps, attack.norm, min(run.header.model.input[1:])) if attack else None
 
 
-def outcomes(grader: Grader, floor: float, severe_limit: float) -> dict[ViewName, Outcome]:
+def outcomes(grader: Grader, limits: Limits) -> dict[ViewName, Outcome]:
     """Only what was measured."""
     run = grader.run
     found: dict[ViewName, Outcome] = {"clean": _outcome(grader, run.clean.predictions)}
 
-    def how_bad(outcome: Outcome) -> tuple[bool, float, float]:
-        accuracy, severe = outcome.right.mean(), 0 if outcome.severe is None else outcome.severe.mean()
-        return accuracy < floor or severe > severe_limit, -accuracy, severe
+    def worst_first(outcome: Outcome) -> tuple[int, int, int]:
+        right, severe = outcome.shares()
+        return WORST_FIRST.index(limits.standing(right, severe)), right.count, -severe.count if severe else 0
 
     mild = (
         _outcome(grader, sweep[strength], kind=kind, strength=strength)
@@ -44,7 +50,7 @@ def outcomes(grader: Grader, floor: float, severe_limit: float) -> dict[ViewName
         for sweep in [grader.sweep(kind)]
         for strength in _milder_half([*sweep])
     )
-    if worst := max(mild, key=how_bad, default=None):
+    if worst := min(mild, key=worst_first, default=None):
         found["natural"] = worst
     return found | _attacked(grader, found["clean"])
 

@@ -15,7 +15,7 @@ def findings(summary: Summary) -> list[str]:
         AttackWords(summary, summary.adversarial).sentence if summary.adversarial else None,
         wording.attack_sentence(summary),
         wording.aim_sentence(summary),
-        *getattr(natural, "sentences", lambda _: [])(summary)[:_MOST_PER_PART],
+        *natural.sentences(summary)[:_MOST_PER_PART],
         wording.natural_sentence(summary),
         *unknown.sentences(summary),
     ]
@@ -25,7 +25,7 @@ def findings(summary: Summary) -> list[str]:
 def next_steps(summary: Summary) -> list[str]:
     steps = [
         *verdict.next_steps(summary),
-        *getattr(natural, "next_steps", lambda _: [])(summary),
+        *natural.next_steps(summary),
         *unknown.next_steps(summary),
     ]
     return [*steps, "Run the same test, on the same images, before each release."]

@@ -7,7 +7,7 @@ from brinell.analysis.risk.layout import Errors
 from brinell.analysis.summary import Summary
 from brinell.eps import format_eps
 from brinell.report.attack_wording import AttackWords
-from brinell.report.natural.wording import knee_text, strength_text, worst_point
+from brinell.report.natural.wording import knee_text, worst_point
 from brinell.report.wording import percent
 
 
@@ -52,5 +52,5 @@ def _sweep_line(summary: Summary, kind: str) -> Line:
     sweep = summary.natural[kind]
     worst = worst_point(sweep)
     errors = next(found for found in summary.errors.natural[kind] if found.strength == worst.strength)
-    title = f"{sweep.title}, {strength_text(kind, worst.strength)}"
+    title = f"{sweep.title}, {worst.text}"
     return Line(title, worst.accuracy, worst.interval, knee_text(kind, sweep), errors)

@@ -1,6 +1,7 @@
 """The verdict in three sentences, and what to do about it."""
 
 from brinell.analysis.risk.layout import Verdict, View
+from brinell.analysis.risk.limits import WORST_FIRST
 from brinell.analysis.summary import Summary
 from brinell.report.risk import wording
 from brinell.report.wording import listed, percent, upper_first
@@ -30,7 +31,7 @@ def _weakest(verdict: Verdict) -> View:
     counted = [
         v for v in verdict.views if v.weight == "decides" or (v.weight == "warns" and verdict.level == "moderate")
     ]
-    return min(counted, key=lambda v: (["fails", "unsure", "meets"].index(v.standing), v.bound, v.right.rate))
+    return min(counted, key=lambda v: (WORST_FIRST.index(v.standing), v.bound, v.right.rate))
 
 
 def _reason(summary: Summary) -> str:
@@ -80,7 +81,9 @@ def next_steps(summary: Summary) -> list[str]:
         example = f", such as {wording.confusion_text(worst)}" if worst else ""
         steps.append(f"Add a second check before acting on an answer that could be a severe error{example}.")
     if verdict.gaps:
-        steps.append(f"Run the full test with the default attack and effort: here {listed(verdict.gaps)}.")
+        steps.append(f"Run a full test before relying on this one, as {listed(verdict.gaps)}.")
+    if summary.shifted and summary.shifted.verdict.level == "high" != verdict.level:
+        steps.append(f"Train on images like the shifted set, where the risk is high. {_reason(summary.shifted)}")
     if not failed and any(view.standing == "unsure" for view in weighed):
         steps.append(f"Test more than these {summary.clean.total:,} images, so that the intervals clear your limits.")
     if any(view.bound and view.standing != "meets" for view in weighed):

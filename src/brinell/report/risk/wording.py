@@ -4,7 +4,7 @@ from brinell.analysis.risk.layout import AttackErrors, Confusion, Errors, SweepE
 from brinell.analysis.summary import Summary
 from brinell.eps import format_eps
 from brinell.report.attack_wording import AttackWords
-from brinell.report.natural.wording import strength_text
+from brinell.report.natural.wording import point_at
 from brinell.report.wording import class_title, percent, upper_first
 
 
@@ -32,7 +32,8 @@ def eps_place(eps: float) -> str:
 
 
 def sweep_place(summary: Summary, kind: str, strength: float) -> str:
-    return f"with {summary.natural[kind].title} at {strength_text(kind, strength)}"
+    sweep = summary.natural[kind]
+    return f"with {sweep.title} at {point_at(sweep, strength).text}"
 
 
 def headline_errors(summary: Summary) -> AttackErrors | None:
