@@ -8,7 +8,7 @@ import argparse
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -34,12 +34,12 @@ def timed(work: Callable[[], Any]) -> tuple[float, Any]:
     return time.process_time() - started, result
 
 
-def recipes(subject: Subject, kind: str) -> list[Recipe]:
-    return [CORRUPTIONS[kind].at_severity(severity, min(subject.images.shape[2:])) for severity in peer.SEVERITIES]
+def recipes(subject: Subject, kind: str, severities: Sequence[int]) -> list[Recipe]:
+    return [CORRUPTIONS[kind].at_severity(severity, min(subject.images.shape[2:])) for severity in severities]
 
 
-def sweep(subject: Subject, verdicts: Verdicts, kind: str) -> np.ndarray:
-    return torch.stack([verdicts.of(recipe) for recipe in recipes(subject, kind)], 1).numpy()
+def sweep(subject: Subject, verdicts: Verdicts, kind: str, severities: Sequence[int]) -> np.ndarray:
+    return torch.stack([verdicts.of(recipe) for recipe in recipes(subject, kind, severities)], 1).numpy()
 
 
 def speed(subject: Subject, kinds: list[str]) -> bool:
@@ -63,7 +63,7 @@ def errors(subject: Subject, kinds: list[str], model: Model, cache: Path) -> boo
     verdicts, labels, rows = Verdicts(model, subject.images, 0), subject.labels.numpy()[:, None], []
     print(f"{'error in %':20} {'Brinell':>8} {'peer':>8} {'gap':>8}  gap by severity")
     for kind in kinds:
-        tables = sweep(subject, verdicts, kind), peer.cached_loop(subject, kind, model, cache)
+        tables = sweep(subject, verdicts, kind, peer.SEVERITIES), peer.cached_loop(subject, kind, model, cache)
         ours, theirs = (100 * (table != labels).mean(0) for table in tables)
         rows.append((ours.mean(), theirs.mean()))
         gaps = ours - theirs
@@ -73,18 +73,21 @@ def errors(subject: Subject, kinds: list[str], model: Model, cache: Path) -> boo
     return abs(ours - theirs) <= 2
 
 
-def whole(subject: Subject, kinds: list[str], model: Model, checked: int) -> bool:
-    """The sides take turns, so that a busy machine slows both. Verdicts are checked outside the timing."""
+def whole(subject: Subject, kinds: list[str], severities: list[int], model: Model, checked: int) -> bool:
+    """Brinell's time includes its clean pass.
+
+    The sides take turns, so that a busy machine slows both. Verdicts are checked outside the timing.
+    """
     for kind in kinds:
         brinell.corrupt(subject.images[:1], kind, severity=1)
         peer.corrupt([to_bytes(subject.images[0])], kind, 1)
     (ours, verdicts), theirs, differing = timed(partial(Verdicts, model, subject.images, 0)), 0.0, 0
     for kind in kinds:
-        seconds, table = timed(partial(sweep, subject, verdicts, kind))
-        ours, theirs = ours + seconds, theirs + timed(partial(peer.plain_loop, subject, kind))[0]
-        for recipe, column in zip(recipes(subject, kind), table.T, strict=True):
+        seconds, table = timed(partial(sweep, subject, verdicts, kind, severities))
+        ours, theirs = ours + seconds, theirs + timed(partial(peer.plain_loop, subject, kind, severities))[0]
+        for recipe, column in zip(recipes(subject, kind, severities), table.T, strict=True):
             differing += int((peer.classify(subject, verdicts.spoil(recipe)[-checked:]) != column[-checked:]).sum())
-    count = min(checked, len(subject.images)) * len(kinds) * len(peer.SEVERITIES)
+    count = min(checked, len(subject.images)) * len(kinds) * len(severities)
     print(f"Brinell {ours:.1f} s, plain loop {theirs:.1f} s: {theirs / ours:.2f}x")
     print(f"{differing} of {count} verdicts differ from the deployed model's")
     return theirs >= 2 * ours and not differing
@@ -97,6 +100,7 @@ def main() -> bool:
     parser.add_argument("photos", type=Path, help="labelled images, as brinell evaluate takes them")
     parser.add_argument("--images", type=int, default=100)
     parser.add_argument("--kinds", default=",".join(peer.NAMES))
+    parser.add_argument("--severities", type=int, nargs="+", default=peer.SEVERITIES, help="of the timed sweep")
     parser.add_argument("--checked", type=int, default=100, help="images whose verdicts the deployed model repeats")
     parser.add_argument("--cache", type=Path, help="a folder that keeps the peer's predictions")
     options = parser.parse_args()
@@ -107,7 +111,7 @@ def main() -> bool:
     with set_up(options.model, options.photos, Config(device="cpu")) as setup, tempfile.TemporaryDirectory() as folder:
         if options.target == "errors":
             return errors(subject, kinds, setup.prepared.model, options.cache or Path(folder))
-        return whole(subject, kinds, setup.prepared.model, options.checked)
+        return whole(subject, kinds, options.severities, setup.prepared.model, options.checked)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """The peer, imagecorruptions-imaug, as its users would call it."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import cv2
@@ -29,10 +30,10 @@ def classify(subject: Subject, images: Tensor) -> np.ndarray:
         return torch.cat([subject.forward(part).argmax(1) for part in images.split(_BATCH)]).numpy()
 
 
-def plain_loop(subject: Subject, kind: str, model: Model | None = None) -> np.ndarray:
+def plain_loop(subject: Subject, kind: str, severities: Sequence[int], model: Model | None = None) -> np.ndarray:
     """Predictions by image and severity. Where time is not measured, a Model gives the same ones sooner."""
     pictures, columns = [to_bytes(image) for image in subject.images], []
-    for severity in SEVERITIES:
+    for severity in severities:
         corrupted = torch.from_numpy(np.stack(corrupt(pictures, kind, severity)))
         images = corrupted.permute(0, 3, 1, 2).contiguous() / 255
         columns.append(model.classify(images).numpy() if model else classify(subject, images))
@@ -43,5 +44,5 @@ def cached_loop(subject: Subject, kind: str, model: Model, folder: Path) -> np.n
     file = folder / f"{subject.name.replace(':', '_').replace('/', '_')}_{len(subject.images)}_{kind}.npy"
     if not file.is_file():
         folder.mkdir(parents=True, exist_ok=True)
-        np.save(file, plain_loop(subject, kind, model))
+        np.save(file, plain_loop(subject, kind, SEVERITIES, model))
     return np.load(file)

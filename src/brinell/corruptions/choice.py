@@ -24,13 +24,13 @@ _PLUS = re.compile(r"(?<!=)\+")
 
 
 def choose_kinds(specs: Iterable[Any], importer: Importer) -> dict[str, Corruption]:
-    """By the names that the results will have. A built-in kind that is named again takes its later range."""
+    """By the names that the results will have. A repeated built-in kind takes its later range; others a number."""
     chosen: dict[str, Corruption] = {}
     for given in specs or DEFAULT:
         for spec in _GROUPS.get(given.strip().lower(), [given]) if isinstance(given, str) else [given]:
             name, kind = find_kind(spec, importer)
             stem, number = name, 1
-            while name in chosen and chosen[name].code != kind.code:
+            while name in chosen and kind.code:
                 name = f"{stem} {(number := number + 1)}"
             chosen[name] = kind if number == 1 else replace(kind, title=f"{kind.title} {number}")
     return chosen

@@ -52,6 +52,7 @@ def _fingerprint(function: Any) -> str:
     except (OSError, TypeError):
         source = getattr(getattr(inner, "__code__", None), "co_code", b"").hex()
     bound = [*getattr(function, "args", ()), *getattr(function, "keywords", {}).values()]
+    bound += [cell.cell_contents for cell in getattr(inner, "__closure__", None) or ()]
     plain = [value for value in bound if isinstance(value, int | float | str)]
     return hashlib.sha256(f"{source}{plain}".encode()).hexdigest()
 

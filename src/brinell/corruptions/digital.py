@@ -10,8 +10,6 @@ from PIL import Image
 from torch import Generator, Tensor
 from torch.nn import functional
 
-from brinell.corruptions.tools import resized
-
 _RESAVE_QUALITY = 50
 _BLOCK = 16
 
@@ -46,10 +44,11 @@ def _saved(images: Tensor, quality: int) -> Tensor:
 
 
 def low_resolution(images: Tensor, _: Generator, lost: float) -> Tensor:
-    """Taken with fewer pixels, and enlarged smoothly."""
+    """Taken with fewer pixels, and enlarged. Bilinear resizing would blur even where hardly a pixel is lost."""
     height, width = images.shape[2:]
-    small = resized(images, _kept(height, lost), _kept(width, lost))
-    return functional.interpolate(small, (height, width), mode="bilinear")
+    for size in ((_kept(height, lost), _kept(width, lost)), (height, width)):
+        images = functional.interpolate(images, size, mode="bicubic", antialias=True).clamp_(0, 1)
+    return images
 
 
 def pixelate(images: Tensor, _: Generator, lost: float) -> Tensor:

@@ -29,6 +29,7 @@ _SAMPLE_SIDE, _FLIP_SIDE = 128, 224
 
 def natural_header(setup: Setup) -> NaturalHeader:
     kinds, side = _kinds(setup), _side(setup)
+    _try_own_kinds(setup, [kind for kind in kinds.values() if kind.code])
     titles = {name: catalogue.CORRUPTIONS[name].title for name in PRESETS} | {"jpeg_compression": "JPEG"}
     severities = SeverityRecord(standard="CIFAR-10-C" if is_small(side) else "ImageNet-C", titles=titles)
     tested = {*kinds, *(PRESETS if _presets(setup) else ())}
@@ -39,6 +40,13 @@ def natural_header(setup: Setup) -> NaturalHeader:
         natural_version=catalogue.VERSION,
         natural_left_out=tuple(kind.title for name, kind in catalogue.CORRUPTIONS.items() if name not in tested),
     )
+
+
+def _try_own_kinds(setup: Setup, kinds: list[Corruption]) -> None:
+    """A faulty function should stop a check, and not a run that is half done."""
+    for kind in kinds:
+        images = setup.test.batch(range(min(2, len(setup.test)))).images.to(setup.prepared.model.device)
+        apply(kind.at(kind.end(_side(setup)), _side(setup)), images, 0)
 
 
 def _record(name: str, kind: Corruption, side: int) -> SweepRecord:

@@ -20,7 +20,8 @@ def find_knee(strengths: Sequence[float], right: Array) -> float | None:
 
     `strengths` run outwards from 0, and `right` is a truth table by image and strength. Accuracy
     holds unless a tenth of it is lost, on more images than chance explains (a sign test). The fall
-    is the run of steps around the steepest one that are at least half as steep.
+    is the run of steps around the steepest one that are at least half as steep. Steps that start
+    after most of the loss do not count: a knee there would call the damage before it safe.
     """
     (step,) = _knee_steps(strengths, right, np.ones((1, len(right)), int))
     return _strength(strengths, step)
@@ -47,7 +48,8 @@ def _knee_steps(strengths: Sequence[float], right: Array, weights: Array) -> Arr
     falls = lost - gained >= np.maximum(_LEAST_LOSS * counts[:, 0], 1)
     falls &= special.bdtr(gained, lost + gained, 0.5) <= _SIGNIFICANCE
     # The running minimum keeps a chance recovery from making the next step look steep.
-    slopes = -np.diff(np.minimum.accumulate(counts, 1)) / np.abs(np.diff(strengths))
+    losses = counts[:, :1] - np.minimum.accumulate(counts, 1)
+    slopes = np.diff(losses) / np.abs(np.diff(strengths)) * (2 * losses[:, :-1] <= losses[:, -1:])
     places = np.arange(slopes.shape[1])
     gentle_before = (slopes < _SHARP * slopes.max(1, keepdims=True)) & (places < slopes.argmax(1, keepdims=True))
     return np.where(falls, (gentle_before * (places + 1)).max(1), len(strengths))

@@ -51,8 +51,10 @@ def _one_range(sweep: Sweep, way: Direction, found: KneeRange) -> str:
         return "the same"
     earliest, latest = (_knee_place(sweep, way, end) for end in (found.earliest, found.latest))
     if found.latest is None:
-        return f"{earliest} or later, or none"
-    return earliest if earliest == latest else f"{earliest} to {latest}"
+        return f"{earliest} or later, or none" if found.earliest else "anywhere, or none"
+    if earliest == latest:
+        return earliest
+    return f"{earliest} to {latest}" if found.earliest else f"up to {latest}"
 
 
 def floor_text(sweep: Sweep) -> str:
