@@ -94,7 +94,7 @@ def test_two_attacks_that_break_disjoint_30_percent_leave_40(tmp_path):
     summary = evaluate(model, eps=0.2, attacks=attacks, out=tmp_path).summary
     assert summary.adversarial.curve[0].accuracy == 0.4
     assert [alone.robust for alone in summary.adversarial.by_attack] == [[70], [70]]
-    assert "audit broke 30 of 30" in summary.cautions[0]
+    assert (summary.status, "audit broke 30 of 30" in summary.cautions[0]) == ("inconclusive", True)
     with (tmp_path / "images.csv").open(encoding="utf-8-sig") as file:
         assert sum(row["distance_attack 2"] != "inf" for row in csv.DictReader(file)) == 30
 
@@ -131,6 +131,20 @@ def test_another_threat_cannot_resume_a_run(linear, tmp_path, change, named):
     evaluate(linear, **options)
     with pytest.raises(brinell.InputError, match=f"differs in its.* {named}"):
         evaluate(linear, **options | change)
+
+
+@pytest.mark.parametrize("options", [{"eps": 0}, {"target": 0}])
+def test_nothing_is_marked_met_where_nothing_was_searched(linear, options):
+    linear.images, linear.labels = linear.images[linear.labels == 0], linear.labels[linear.labels == 0]
+    met = checks(evaluate(linear, **options).summary)
+    assert not any(met[topic] for topic in ("attacks", "strength", "masking"))
+
+
+def test_a_plug_in_file_is_found_beside_the_settings_file(linear, tmp_path):
+    (tmp_path / "mine.py").write_text("def idle(model, images, labels, eps):\n    return images\n")
+    (tmp_path / "brinell.toml").write_text('attacks = "fgsm,mine.py:idle"')
+    summary = evaluate(linear, config=tmp_path / "brinell.toml", effort="quick").summary
+    assert summary.adversarial.attack.names == ["fgsm", "idle"]
 
 
 @given(st.integers(30, 20_000), st.integers(0, 30))

@@ -1,5 +1,6 @@
 """Models that mislead an ordinary attack: what is found, what is done, and what is reported."""
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -100,6 +101,49 @@ def test_lucky_draws_break_nothing():
     run = brinell.evaluate(slips, model.data, eps=1e-4, only="adversarial", attacks="pgd:restarts=1", effort="quick")
     assert not ((run.distances > 0) & (run.distances < 1)).any()
     assert run.summary.adversarial.curve[0].expected_accuracy == pytest.approx(0.8, abs=0.06)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("chance", [0.3, 0.03])
+def test_rare_noise_from_a_generator_of_its_own_never_gives_a_sure_wrong_figure(chance):
+    model, dice = Linear(classes=2, count=30), np.random.default_rng(6)
+
+    def noisy(x):
+        return model(x) + torch.tensor(dice.normal(0, 30, (len(x), 2)) * (dice.random() < chance)).to(x)
+
+    result = brinell.attack(noisy, *model.data, model.eps, effort="quick")
+    lucky = ~result.robust() & result.attacked & torch.tensor(model.survivors)
+    assert not result.conclusive or lucky.sum() <= 1
+
+
+def test_a_random_model_has_no_success_at_eps_0():
+    model = Linear(classes=2, count=60)
+    noisy = lambda x: model(x + 0.1 * torch.randn_like(x))  # noqa: E731
+    assert brinell.evaluate(noisy, model.data, eps=0, only="adversarial").summary.adversarial.curve[0].broken == 0
+
+
+@pytest.mark.parametrize("step", [torch.no_grad()(torch.clone), lambda x: torch.from_numpy(x.cpu().numpy()).to(x)])
+def test_a_blocking_step_that_only_attacks_reach(step):
+    model = Linear(count=24)
+    off_grid = lambda x: (torch.sin(x * 255 * torch.pi).abs() > 0.9).any()  # noqa: E731
+    result = brinell.attack(lambda x: model(step(x) if off_grid(x) else x), *model.data, 2.5 / 255)
+    assert result.robust().tolist() == (model.distances > 2.5 / 255).tolist()
+    assert "blocked" in kinds(result)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_findings_claim_only_what_the_chosen_attack_did():
+    model = Linear(scale=1e4)
+    stalled = brinell.attack(model, *model.data, model.eps, method="pgd", loss="plain-ce")
+    assert (kinds(stalled), stalled.conclusive) == ({"saturated"}, False)
+    detached = lambda x: model(x.detach())  # noqa: E731
+    assert not brinell.attack(detached, *model.data, model.eps, method="square", queries=5).findings
+
+
+@pytest.mark.parametrize("last", [lambda z: (z * 100).softmax(1).log(), lambda z: z + 1e4])
+def test_infinite_log_probabilities_and_a_large_offset_change_nothing(last):
+    model = Linear(classes=2)
+    assert brinell.attack(lambda x: last(model(x)), *model.data, model.eps).robust().tolist() == model.survivors
 
 
 def test_a_coin_flipped_once_per_call_is_noticed(linear):

@@ -1,6 +1,7 @@
 """The settings of a run. Each is declared once, for the flag, the TOML key and the Python keyword."""
 
 import difflib
+import re
 import tomllib
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -27,7 +28,9 @@ Exposure = Literal["internal", "partner", "public"]
 OutputKind = Literal["logits", "probabilities", "log-probabilities"]
 
 DEFAULT_CONFIDENCE = 0.9
-_PATH_KEYS = ("weights", "classes", "ood", "preprocess", "train", "shifted", "costs")
+_PATH_KEYS = ("weights", "classes", "ood", "train", "shifted", "costs")
+_CODE_KEYS = ("preprocess", "attacks", "corruptions")
+_CODE_FILE = re.compile(r"[^+]+?\.py(?=:)")
 
 
 def _listed(value: Any) -> Any:
@@ -204,17 +207,18 @@ def _read_toml(file: Path) -> dict[str, Any]:
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot read {file} ({first_line(error)}): give a UTF-8 TOML file.") from None
     values = {key.lower().replace("-", "_"): value for key, value in table.items()}
-    return values | {key: _beside(file, key, values[key]) for key in _PATH_KEYS if key in values}
+    return values | {key: _beside(file, key, values[key]) for key in _PATH_KEYS + _CODE_KEYS if key in values}
 
 
 def _beside(file: Path, key: str, value: Any) -> Any:
     """Paths in a settings file start from that file's folder."""
     if key == "ood" and isinstance(value, list):
         return [_beside(file, key, item) for item in value]
-    if isinstance(value, dict):
+    if isinstance(value, dict) and key == "ood":
         return {name: _beside(file, key, item) for name, item in value.items()}
-    if key == "preprocess" and isinstance(value, str):
-        return str(file.parent / value)
+    if key in _CODE_KEYS:
+        specs = [_CODE_FILE.sub(lambda found: str(file.parent / found[0]), str(spec)) for spec in _specs(value)]
+        return specs[0] if key == "preprocess" and specs else specs
     return file.parent / value if isinstance(value, str) else value
 
 

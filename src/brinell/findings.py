@@ -6,7 +6,17 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 Kind = Literal[
-    "missing", "blocked", "zero", "nan", "saturated", "flat", "noisy", "random", "random-search", "unbounded"
+    "missing",
+    "blocked",
+    "zero",
+    "nan",
+    "saturated",
+    "flat",
+    "noisy",
+    "random",
+    "unstable",
+    "random-search",
+    "unbounded",
 ]
 
 

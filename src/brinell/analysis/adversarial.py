@@ -5,9 +5,8 @@ import math
 from collections import Counter
 
 import numpy as np
-from scipy import special
 
-from brinell.analysis.statistics import share_of
+from brinell.analysis.statistics import share_of, shown_above
 from brinell.analysis.summary import Adversarial, AttackAlone, Audit, CurvePoint, PlainPgd
 from brinell.eps import headline_eps, within
 from brinell.findings import merged
@@ -59,7 +58,7 @@ def _curve_point(run: Run, attacks: Attacks, right: Array, attacked: Array, eps:
         plain, confident = robust.count, _standing(right & ~broken, measures[records.WITH_THRESHOLD], eps)
     if records.WITHOUT_THRESHOLD in measures:
         plain, confident = _standing(right, measures[records.WITHOUT_THRESHOLD], eps), robust.count
-    if records.HELD_CLEAN in measures and records.COUNTS not in measures:
+    if records.HELD_CLEAN in measures and run.header.attack and run.header.attack.criterion == "untargeted":
         expected = float(np.where(broken, measures[records.HELD_ATTACKED], measures[records.HELD_CLEAN]).mean())
     return CurvePoint(
         eps=eps,
@@ -110,7 +109,7 @@ def _audit(run: Run) -> Audit | None:
         found_by=last.found,
         found_before_widening=sum(audits[0].found.values()) if _passes(run, records.WIDER_SEARCH) else 0,
         most_left=most_breakable(last.survivors, last.images, found) - found,
-        significant=bool(special.bdtrc(found - 1, last.images, _TOLERATED) < _ALPHA),
+        significant=shown_above(found, last.images, _TOLERATED),
         settings=last.settings,
         passes=_passes(run, records.AUDIT, records.SECOND_AUDIT),
     )

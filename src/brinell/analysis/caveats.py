@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from brinell.analysis.natural.figures import natural_gaps
-from brinell.analysis.summary import Adversarial, Summary
+from brinell.analysis.statistics import shown_above
+from brinell.analysis.summary import Adversarial, Audit, Summary
 from brinell.analysis.unknown.figures import unknown_gaps
 from brinell.eps import SCALES, tiny_eps_note
 from brinell.errors import some
@@ -12,21 +13,37 @@ from brinell.store.records import Header
 from brinell.store.run import Run
 
 _FEW_IMAGES = 100
+_FAR_TOO_KIND = 0.1
 
 
 def doubts(header: Header, adversarial: Adversarial | None) -> Iterator[str]:
     """The reasons why a run is inconclusive."""
-    if header.model.unstable:
+    findings = adversarial.findings if adversarial else []
+    if header.model.unstable and not findings:
         yield "The model's scores for one image change from batch to batch, so no verdict here can be relied on."
-    if adversarial is None:
+    yield from (str(finding) for finding in findings if finding.doubt)
+    if adversarial is None or (audit := adversarial.audit) is None:
         return
-    yield from (str(finding) for finding in adversarial.findings if finding.doubt)
-    audit = adversarial.audit
-    if audit and audit.significant and audit.most_left and "auto" in adversarial.attack.names:
+    if "auto" not in adversarial.attack.names:
+        yield from [_too_kind(audit)] if _far_too_kind(adversarial, audit) else []
+    elif audit.significant and audit.most_left:
+        advice = "" if adversarial.attack.effort == "thorough" else " Run again with --effort thorough."
         yield (
             f"Even after a wider search, an audit broke {audit.found} of {audit.images} random survivors, so others "
-            "are likely to be breakable too. Run again with --effort thorough."
+            f"are likely to be breakable too.{advice}"
         )
+
+
+def _far_too_kind(adversarial: Adversarial, audit: Audit) -> bool:
+    """Every named attack misses a few, and a single step is no robustness figure to begin with."""
+    return not adversarial.attack.only_single_step and shown_above(audit.found, audit.images, _FAR_TOO_KIND)
+
+
+def _too_kind(audit: Audit) -> str:
+    return (
+        f"An audit broke {audit.found} of {audit.images} random survivors of the chosen attacks, so the true "
+        "accuracy under attack is lower. Add auto to --attacks to find it."
+    )
 
 
 def shifted_doubts(shifted: Summary | None) -> Iterator[str]:
@@ -55,11 +72,8 @@ def _about_attack(adversarial: Adversarial) -> Iterator[str]:
         yield "A single-step attack is a quick probe, not a robustness figure: many of its survivors fall to PGD."
     if record.effort == "quick":
         yield "This is a quick screen, with no restarts and no audit. Use the standard effort before a release."
-    if audit and audit.found and "auto" not in record.names:
-        yield (
-            f"An audit broke {audit.found} of {audit.images} random survivors of the chosen attacks, so the true "
-            "accuracy under attack is lower. Add auto to --attacks to find it."
-        )
+    if audit and audit.found and "auto" not in record.names and not _far_too_kind(adversarial, audit):
+        yield _too_kind(audit)
     yield from (rejected_text(alone.name, alone.rejected) for alone in adversarial.by_attack if alone.rejected)
     yield from filter(None, [tiny_eps_note(record.eps, record.norm)])
 

@@ -23,6 +23,8 @@ def checklist(header: Header, adversarial: Adversarial | None) -> list[CheckItem
 
 def _about_attack(header: Header, adversarial: Adversarial) -> dict[str, tuple[bool, str]]:
     radii = sum(eps > 0 for eps in adversarial.attack.eps)
+    searched = adversarial.attacked and (adversarial.audit or _nothing_left(adversarial) or _never_audits(adversarial))
+    unsearched = dict.fromkeys(("attacks", "strength", "masking"), (False, "No image was searched at any radius."))
     return {
         "attacks": _attacks(header, adversarial),
         "strength": _strength(adversarial),
@@ -33,9 +35,13 @@ def _about_attack(header: Header, adversarial: Adversarial) -> dict[str, tuple[b
             if adversarial.attacked
             else "No image could be attacked, so attack success is undefined.",
         ),
-        "randomness": _randomness(header),
+        "randomness": _randomness(header, adversarial),
         "masking": _masking(adversarial),
-    }
+    } | ({} if searched and radii else unsearched)
+
+
+def _never_audits(adversarial: Adversarial) -> bool:
+    return adversarial.attack.effort == "quick" or adversarial.attack.version < 2
 
 
 def _nothing_left(adversarial: Adversarial) -> bool:
@@ -64,10 +70,10 @@ def _strength(adversarial: Adversarial) -> tuple[bool, str]:
     return False, "The survivors were not audited."
 
 
-def _randomness(header: Header) -> tuple[bool, str]:
-    if header.model.unstable:
+def _randomness(header: Header, adversarial: Adversarial) -> tuple[bool, str]:
+    if header.model.unstable or any(finding.kind == "unstable" for finding in adversarial.findings):
         return False, "The model's scores for one image vary, and each verdict rests on one call."
-    model = "is random, and failures were scored on fresh draws" if header.model.random else "is not random"
+    model = "is random, and failures were scored on fresh draws" if header.model.random else "showed no randomness"
     return True, f"The seed is fixed at {header.seed}. The model {model}."
 
 

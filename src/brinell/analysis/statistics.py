@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from brinell.analysis.layout import Interval, Share
 from brinell.store.run import Array
@@ -21,6 +22,11 @@ def wilson(share: float, count: float) -> Interval:
 def share_of(flags: Array) -> Share:
     count, total = int(flags.sum()), len(flags)
     return Share(count=count, total=total, rate=count / total, interval=wilson(count / total, total))
+
+
+def shown_above(count: int, total: int, share: float) -> bool:
+    """Whether a sample shows, with 95% confidence, that the true rate is above this share."""
+    return bool(special.bdtrc(count - 1, total, share) < 0.05)
 
 
 def accuracy_of(right: Array) -> dict[str, Any]:

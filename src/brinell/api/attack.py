@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from brinell.attacks.lineup import Outcome, run_attacks
-from brinell.attacks.threat import AUTO, Threat, make_threat
+from brinell.attacks.threat import AUTO, Threat, is_auto, make_threat
 from brinell.config import Config, make_config
 from brinell.core.batch import as_images, as_labels, as_tensor, derive_seed, shards
 from brinell.data.classes import find_class
@@ -102,9 +102,7 @@ def attack(
                 raise InputError(f"The model has {count} classes: number the {name} from 0 to match.")
         names = network.classes if len(network.classes or ()) == count else None
         lookup = partial(find_class, names=names or [*map(str, range(count))])
-        result = _attack(
-            make_threat(config, prepared.model, lookup, settings), images, labels, targets, prepared.unstable
-        )
+        result = _attack(make_threat(config, prepared.model, lookup, settings), images, labels, targets)
     for remark in _remarks(result):
         warnings.warn(remark, stacklevel=2)
     return result
@@ -126,7 +124,7 @@ def _configure(given: Mapping[str, Any], options: Mapping[str, Any]) -> tuple[Co
     config = make_config({**given, **ours})
     if config.confidence and config.success != "confidence":
         raise InputError(f"confidence= has no meaning for the {config.success} criterion: leave one of them out.")
-    if settings and config.attacks == (AUTO,):
+    if settings and all(map(is_auto, config.attacks)):
         raise InputError(
             f"attack has no option {min(settings)!r}: it takes {', '.join(_THREAT_OPTIONS + _MODEL_OPTIONS)}."
         )
@@ -135,7 +133,7 @@ def _configure(given: Mapping[str, Any], options: Mapping[str, Any]) -> tuple[Co
     return config, settings
 
 
-def _attack(threat: Threat, images: Tensor, labels: Tensor, targets: Tensor | None, unstable: bool) -> AttackResult:
+def _attack(threat: Threat, images: Tensor, labels: Tensor, targets: Tensor | None) -> AttackResult:
     config, device, home = threat.config, threat.model.device, images.device
     adversarial, columns, outcomes = torch.empty_like(images), [], []
     for shard, rows in enumerate(shards(len(images), images[0].numel())):
@@ -158,7 +156,7 @@ def _attack(threat: Threat, images: Tensor, labels: Tensor, targets: Tensor | No
         threat.model.passes,
         _by_attack(outcomes, home),
         findings,
-        conclusive=not unstable and not any(finding.doubt for finding in findings),
+        conclusive=not any(finding.doubt for finding in findings),
         rejected=dict(sum((Counter(outcome.rejected) for outcome in outcomes), Counter[str]())),
         random_searched=sum(outcome.random_searched for outcome in outcomes),
     )

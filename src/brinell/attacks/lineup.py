@@ -9,7 +9,7 @@ from brinell.attacks.engine import Engine
 from brinell.attacks.named.autoattack import AutoAttack
 from brinell.attacks.named.catalogue import Method
 from brinell.attacks.named.random_search import SquareAttack
-from brinell.attacks.symptoms import symptoms
+from brinell.attacks.symptoms import Symptoms
 from brinell.attacks.threat import AUTO, Threat
 from brinell.attacks.vote import settle
 from brinell.core.search import Search
@@ -36,7 +36,7 @@ def run_attacks(
     wider: bool = False,
 ) -> Outcome:
     """`distances` and `wider` are those of the Engine; a wider search leaves the named attacks out."""
-    outcome, effort, undefined = Outcome(), threat.config.effort, search.model.undefined_gradients
+    outcome, effort, symptoms = Outcome(), threat.config.effort, Symptoms(threat, search)
     turns: dict[str, Method | None] = {AUTO: None} if threat.auto else {}
     turns |= {method.name: method for method in threat.methods if not wider}
     for done, (name, method) in enumerate(turns.items()):
@@ -52,7 +52,7 @@ def run_attacks(
         outcome.rejected |= {name: alone.rejected} if alone.rejected else {}
     if effort == "thorough" and not wider:
         _ensemble_on_survivors(search)
-    outcome.findings = merged([*symptoms(search, search.model.undefined_gradients > undefined), *outcome.findings])
+    outcome.findings = merged([*symptoms.findings(), *outcome.findings])
     return outcome
 
 

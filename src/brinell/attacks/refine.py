@@ -53,7 +53,8 @@ def eight_bit_distances(search: Search) -> Tensor:
         points = images.lerp(search.adversarial[rows], per_image(radius / search.distance[rows], images)).clamp_(0, 1)
         points = search.norm.on_levels(points, images, radius)
         size = search.size(rows, points)
-        fails = search.fails(rows, search.model.logits(points)) & within(size, search.radii[-1])
+        logits = search.model.logits(points)
+        fails = search.fails(rows, logits) & search.goal[rows].reached(logits) & within(size, search.radii[-1])
         found[rows[fails]] = size[fails]
         going = ~fails & (radius < grid[-1])
         rows, radius = rows[going], grid[torch.searchsorted(grid, radius[going], right=True)]

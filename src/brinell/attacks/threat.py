@@ -76,11 +76,15 @@ class Threat:
         }[self.config.success]
 
 
+def is_auto(spec: object) -> bool:
+    return isinstance(spec, str) and spec.lower() == AUTO
+
+
 def make_threat(
     config: Config, model: Model, find_class: Callable[[int | str], int], settings: Mapping[str, Any] | None = None
 ) -> Threat:
     """`settings` belong to the one named attack."""
-    named = [spec for spec in config.attacks if not (isinstance(spec, str) and spec.lower() == AUTO)]
+    named = [spec for spec in config.attacks if not is_auto(spec)]
     if any(isinstance(spec, str) and spec.lower().startswith(f"{AUTO}:") for spec in named):
         raise InputError("auto has no settings: choose how hard it works with --effort.")
     methods = _distinct([resolve(spec, **settings or {}) for spec in named])

@@ -1,7 +1,7 @@
 """The only way to reach a network."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 
 import torch
@@ -52,12 +52,17 @@ class Model:
     """The network without the blocking step in front, whose failures may transfer."""
     draws: int = 1
     """More than 1 for a random model: logits and gradients are then means over this many draws."""
+    unstable: bool = False
+    """Whether one image gets different scores in one batch and another, without being random."""
+    rescue: Forward | None = None
+    """A stand-in for batches that reach a blocking step which the first images did not."""
     sigmoid_per_class: bool = False
     """Whether a class's probability is the sigmoid of its own logit, and not a softmax."""
     mends_gradients: bool = True
     passes: int = 0
     undefined_gradients: int = 0
     """Gradients that held NaN or inf, and were taken again just inside [0, 1]."""
+    blocked_batches: int = 0
 
     def logits(self, images: Tensor) -> Tensor:
         return (
@@ -129,10 +134,32 @@ class Model:
         all_logits, gradient = [], torch.empty_like(images)
         for start in range(0, len(images), self.batch_size):
             part = slice(start, start + self.batch_size)
-            with torch.enable_grad():
-                points = images[part].detach().requires_grad_()
-                with nullcontext() if softness is None else SoftBackward(softness[index[part]]):
-                    logits = self.stand_in(points)
-                (gradient[part],) = torch.autograd.grad(loss(logits, index[part]).sum(), points)
-            all_logits.append(logits.detach())
+            batch = images[part], loss, softness, index[part]
+            try:
+                logits, gradient[part] = _backward(self.stand_in, *batch)
+            except RuntimeError as error:
+                if isinstance(error, torch.OutOfMemoryError):
+                    raise
+                logits, gradient[part] = self._rescued(*batch)
+            all_logits.append(logits)
         return torch.cat(all_logits), gradient
+
+    def _rescued(self, images: Tensor, loss: Loss, softness: Tensor | None, index: Tensor) -> tuple[Tensor, Tensor]:
+        """A model that really fails on these images fails here too."""
+        logits = self.draw(images)
+        self.blocked_batches += 1
+        if self.rescue and self.mends_gradients:
+            self.passes += 2 * len(images)
+            with suppress(RuntimeError):
+                return logits, _backward(self.rescue, images, loss, softness, index)[1]
+        return logits, torch.zeros_like(images)
+
+
+@torch.enable_grad()
+def _backward(
+    forward: Forward, images: Tensor, loss: Loss, softness: Tensor | None, index: Tensor
+) -> tuple[Tensor, Tensor]:
+    points = images.detach().requires_grad_()
+    with nullcontext() if softness is None else SoftBackward(softness[index]):
+        logits = forward(points)
+    return logits.detach(), torch.autograd.grad(loss(logits, index).sum(), points)[0]

@@ -24,7 +24,11 @@ class Search:
         self.generator = torch.Generator().manual_seed(seed)
         self.radii = torch.tensor(searched_radii(model, norm, grid), dtype=torch.float64, device=images.device)
         """The grid with 0 in front. An image's level is an index into this."""
-        self.clean_logits = model.logits(images)
+        # Every later verdict leans on these, so a random model's are the mean of many more draws.
+        looks = [model.logits(images) for _ in range(model.draws)]
+        self.clean_logits = torch.stack(looks).mean(0)
+        self._blur = torch.stack([goal.margin(look) for look in looks]).std(0, correction=0).nan_to_num(0, 0, 0)
+        """How far chance moves a random model's margin."""
         self.clean_margin = goal.margin(self.clean_logits)
         self._right = (predictions(self.clean_logits) == goal.labels) & ~goal.reached(self.clean_logits)
         self.attacked = self._right & goal.wanted.any(1)
@@ -84,8 +88,13 @@ class Search:
         return self.norm.size(points - self.images[rows]).double()
 
     def fails(self, rows: Tensor, logits: Tensor) -> Tensor:
-        """Whether each answer is a failure by enough that another batch size would agree."""
+        """Whether each answer is a failure by enough that another batch size would agree.
+
+        On a random model a near miss is a failure too, until a vote on fresh draws has settled it.
+        """
         goal = self.goal[rows]
+        if self.model.draws > 1:
+            return goal.margin(logits) <= self._blur[rows]
         return goal.reached(logits) & (goal.margin(logits) <= -self.model.noise)
 
     def as_sent(self, rows: Tensor, points: Tensor) -> Tensor:
@@ -105,7 +114,8 @@ class Search:
 
     def propose(self, rows: Tensor, points: Tensor, logits: Tensor) -> None:
         """Confirm on the deployed model those points that a stand-in's logits call failures."""
-        suspects = self.goal[rows].reached(logits).nonzero()[:, 0]
+        failed = self.goal[rows].reached(logits) if self.model.draws == 1 else self.fails(rows, logits)
+        suspects = failed.nonzero()[:, 0]
         if len(suspects):
             self.query(rows[suspects], points[suspects])
 

@@ -27,7 +27,7 @@ class AttackStage(Work):
         if threat.confidence:
             self._other_side_of_threshold(search)
         self._record_failures(search, range(len(search.images)))
-        if threat.config.success != "untargeted":
+        if threat.config.success != "untargeted" or search.model.draws > 1:
             self._measure(records.COUNTS, search.attacked)
         if threat.methods:
             for name, distance in outcome.distances.items():

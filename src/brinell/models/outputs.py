@@ -1,5 +1,6 @@
 """Whatever a model returns, as one logit per class."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -80,4 +81,6 @@ def as_logits(scores: Tensor, kind: OutputKind) -> Tensor:
             return torch.cat([torch.zeros_like(scores), scores], 1)
         positive = scores if kind == "probabilities" else scores.exp()
         scores, kind = torch.cat([1 - positive, positive], 1), "probabilities"
+    if kind == "log-probabilities":
+        return scores.masked_fill(scores == -torch.inf, math.log(tiny))
     return scores.clamp_min(tiny).log() if kind == "probabilities" else scores

@@ -18,8 +18,8 @@ from brinell.models.trial import gap
 
 PROBE_IMAGES = 4
 
-# All three are shares of a typical logit.
-_ROUNDING = 1e-5
+# All are shares of a typical logit.
+_ROUNDING, _LAST_BITS = 1e-5, 5e-7
 _FAITHFUL = 1e-3
 _UNSTABLE = 0.05
 
@@ -28,9 +28,11 @@ _UNSTABLE = 0.05
 class Prepared:
     model: Model
     output_kind: OutputKind
-    unstable: bool
-    """Whether the same image gets different scores in one batch and another, without being random."""
     probe_logits: Tensor
+
+    @property
+    def unstable(self) -> bool:
+        return self.model.unstable
 
 
 def prepare(network: Network, modules: list[nn.Module], images: Tensor, config: Config) -> Prepared:
@@ -54,6 +56,9 @@ def prepare(network: Network, modules: list[nn.Module], images: Tensor, config: 
         ) from error
 
     scale = float(logits.topk(2).values.abs().amax(1).nanmedian().nan_to_num(0, 0, 0))
+    # A shift of all logits changes no margin, and costs only its own rounding.
+    width = float((logits.amax(1) - logits.amin(1)).nanmedian().nan_to_num(0))
+    rounding = max(_ROUNDING * min(scale, width), _LAST_BITS * scale)
     jitter = gap(alone, logits[:2])
     random = spread > _FAITHFUL * scale
     unstable = not random and jitter > _UNSTABLE * scale
@@ -64,14 +69,15 @@ def prepare(network: Network, modules: list[nn.Module], images: Tensor, config: 
         network.device,
         config.batch_size or _batch_size(probe),
         # Integer arithmetic is exact, and its ties are real wrong answers.
-        noise=max(0 if network.quantised else _ROUNDING * scale, 0 if random or unstable else 4 * max(jitter, spread)),
+        noise=max(0 if network.quantised else rounding, 0 if random or unstable else 4 * max(jitter, spread)),
         eight_bit=network.eight_bit,
+        unstable=unstable,
         draws=DRAWS if random else 1,
         sigmoid_per_class=scorer.sigmoid_per_class,
     )
     model.source = choose_stand_in(model, scorer, probe, logits, _FAITHFUL * scale)
     model.passes += scorer.passes
-    return Prepared(model, scorer.kind, unstable, logits)
+    return Prepared(model, scorer.kind, logits)
 
 
 def model_hash(network: Network, modules: list[nn.Module], prepared: Prepared) -> str:

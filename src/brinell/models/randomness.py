@@ -15,6 +15,8 @@ DRAWS = 8
 
 # A model that flips a coin for each call gives the same answer twice half of the time.
 _REPEATS_IF_IT_DRAWS = 40
+# Of one image, for a model that may have a generator of its own.
+_CHEAP_REPEATS = 12
 
 
 @torch.no_grad()
@@ -22,8 +24,10 @@ def first_and_spread(deployed: Forward, probe: Tensor) -> tuple[Tensor, float]:
     """The logits of one call, and how far those of further calls lie from them."""
     before = _random_state(probe.device)
     logits = deployed(probe)
-    repeats = 1 if _random_state(probe.device) == before else _REPEATS_IF_IT_DRAWS
-    return logits, max(gap(deployed(probe), logits) for _ in range(repeats))
+    if _random_state(probe.device) != before:
+        return logits, max(gap(deployed(probe), logits) for _ in range(_REPEATS_IF_IT_DRAWS))
+    alone = [deployed(probe[:1]) for _ in range(_CHEAP_REPEATS)]
+    return logits, max(gap(deployed(probe), logits), *(gap(again, alone[0]) for again in alone))
 
 
 def _random_state(device: torch.device) -> bytes:

@@ -47,11 +47,11 @@ class Scorer:
         """The same without the user's preprocessing function."""
 
         def logits(images: Tensor) -> Tensor:
-            if self.kind != "probabilities" or self.network.stripped:
+            if self.kind == "logits" or self.network.stripped:
                 return as_logits(self.scores(forward, images), "logits" if self.network.stripped else self.kind)
             with (squash := watch_squash(self.modules)):
                 scores = self.scores(forward, images)
-            before = squash.undo(scores)
+            before = squash.undo(scores, logged=self.kind == "log-probabilities")
             return as_logits(scores, self.kind) if before is None else as_logits(before, "logits")
 
         return logits

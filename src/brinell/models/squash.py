@@ -27,8 +27,11 @@ class _LastSquash:
             self._before, self._after, self.was_sigmoid = args[0], result, name in _SIGMOIDS
         return result
 
-    def undo(self, scores: Tensor) -> Tensor | None:
-        """The logits behind `scores`, if these are what the last squash returned, or [1 - p, p] of it."""
+    def undo(self, scores: Tensor, *, logged: bool = False) -> Tensor | None:
+        """The logits behind `scores`, if these are what the last squash returned, or [1 - p, p] of it.
+
+        With `logged`, they are the logarithm of that.
+        """
         if self._before is None or self._after is None or self._after.numel() % len(scores):
             return None
         before, after = (values.reshape(len(scores), -1) for values in (self._before, self._after))
@@ -36,7 +39,9 @@ class _LastSquash:
         if self.was_sigmoid and after.shape[1] == 1:
             forms += [(torch.cat([1 - after, after], 1), before), (torch.cat([after, 1 - after], 1), -before)]
         for form, logits in forms:
-            if form.shape == scores.shape and torch.allclose(form.to(scores), scores, 0, 0, equal_nan=True):
+            if form.shape == scores.shape and torch.allclose(
+                (form.log() if logged else form).to(scores), scores, 0, 0, equal_nan=True
+            ):
                 return logits
         return None
 

@@ -59,6 +59,7 @@ def _put_in_front(preprocess: Preprocess, model: Model, stand_in: Forward) -> No
     model.bare, model.plain = model.bare or stand_in, None
     model.stand_in = preprocess.before(stand_in)
     model.quick = model.quick and preprocess.before(model.quick)
+    model.rescue = model.rescue and preprocess.before(model.rescue)
     model.detours = {name: preprocess.before(detour) for name, detour in model.detours.items()}
 
 
@@ -122,6 +123,7 @@ class _Choice:
         if crossing.best is None and own.gradient is None:
             return None
         self.model.plain = None if own.gradient is None else forward
+        self.model.rescue = Bridge(forward, scripted=self.scorer.scripted)
         self.model.detours = {_name(bridge): bridge for bridge in crossing.others}
         if trial and crossing.best:
             self.model.blocker = describe(crossing.best.seen | first.seen | own.lookout.seen)

@@ -78,9 +78,11 @@ class AttackWords:
         plain = self.figures.plain_pgd
         if plain is None:
             return None
+        luck = ", counting lucky draws as failures" if self.summary.model.random else ""
         return (
-            f"At eps {format_eps(plain.eps)}, plain PGD (20 steps on the model's own gradients) would have claimed "
-            f"{percent(plain.accuracy)} accuracy. This run found at most {percent(self.headline.accuracy)}."
+            f"At eps {format_eps(plain.eps)}, plain PGD (20 steps on the model's own gradients{luck}) "
+            f"would have claimed {percent(plain.accuracy)} accuracy. "
+            f"This run found at most {percent(self.headline.accuracy)}."
         )
 
     @property

@@ -51,6 +51,11 @@ class Method(BaseModel, ABC):
     def needs_gradients(self) -> bool:
         return True
 
+    @property
+    def scale_free(self) -> bool:
+        """Whether it is known to work however large the logits are."""
+        return getattr(self, "loss", None) != "plain-ce"
+
     @abstractmethod
     def describe(self, norm: Norm | str) -> str:
         """One sentence for the report."""

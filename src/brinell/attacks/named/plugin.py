@@ -58,6 +58,10 @@ class Plugin(Method):
         """Unknown, so the function is allowed to try."""
         return False
 
+    @property
+    def scale_free(self) -> bool:
+        return False
+
     def describe(self, norm: Norm | str) -> str:
         digest = hashlib.sha256(_code(self.function).encode()).hexdigest()[:8]
         return f"The plug-in {self.name} (code {digest}), which sets its own loss, steps and restarts."
