@@ -123,7 +123,7 @@ class Search:
         """For points that the deployed model has failed on, with these logits."""
         distance, flat = self.size(rows, points), points.flatten(1)
         valid = (flat.amin(1) >= 0) & (flat.amax(1) <= 1) & within(distance, self.radii[-1])
-        closer = (valid & (distance < self.distance[rows])).nonzero()[:, 0]
+        closer = (valid & (distance > 0) & (distance < self.distance[rows])).nonzero()[:, 0]
         closest = closer[best_per_row(rows[closer], distance[closer])]
         rows, logits = rows[closest], logits[closest]
         self.distance[rows], self.adversarial[rows] = distance[closest], points[closest]
