@@ -232,7 +232,7 @@ def test_without_a_set_generated_ones_stand_in(case):
     assert [name for name, unknown in first.ood.items() if unknown.generated] == [*GENERATORS]
     assert first.ood == again.ood
     assert all(first.ood[name].data.sha256 != other.ood[name].data.sha256 for name in GENERATORS)
-    assert any("easier" in caution for caution in first.cautions)
+    assert any("easy cases" in caution for caution in first.cautions)
     assert "--ood" in wording.next_steps(first)[0]
     assert all("--train" in first.ood_detection.left_out[name] for name in FROM_FEATURES)
 

@@ -23,7 +23,7 @@ _FROM_FEATURES = ("knn", "rmds", "vim", "scale")
 # These bound the memory: 256 MB of features, and 128 MB for a covariance.
 _MOST_FITTED, _MOST_VALUES, _WIDEST_COVARIANCE = 50_000, 2**26, 4096
 
-NO_TRAINING = "It is fitted to the features of training images: add --train DATA."
+NO_TRAINING = "The features of training images are needed: add --train DATA."
 NO_FEATURES = (
     "No linear layer or 1x1 convolution was seen to make this model's scores, so its features are not known: "
     "name the layer that takes them with --features."
@@ -123,8 +123,8 @@ def _unfit_for_outputs(prepared: Prepared) -> dict[str, str]:
     if not only_differences(prepared.probe_logits):
         return {}
     reason = (
-        "Only probabilities are known, or a single logit. The level of the logits is then lost, and this "
-        "score would be constant or only repeat softmax."
+        "Only probabilities are known, or a single logit. The level of the logits is then lost, and a "
+        "score made from it would be constant or only repeat softmax."
     )
     return dict.fromkeys(("max-logit", "energy"), reason)
 
@@ -139,7 +139,7 @@ def _unfit_for_features(fitting: Fitting) -> dict[str, str]:
         text = f"The covariance of {width:,} features needs {needed:,} training images, and there are {count:,}."
         reasons = dict.fromkeys(("rmds", "vim"), text)
     if (fitting.tap.sample < 0).any():
-        reasons["scale"] = "It needs features that are never negative, as after a ReLU."
+        reasons["scale"] = "Some features are negative, and this score needs those of a ReLU."
     if fitting.tap.head is None:
-        reasons |= dict.fromkeys(("vim", "scale"), "It needs features that one linear layer turns into the logits.")
+        reasons |= dict.fromkeys(("vim", "scale"), "No single linear layer turns these features into the logits.")
     return reasons

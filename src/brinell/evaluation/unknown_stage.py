@@ -17,14 +17,17 @@ _PICTURE_SIDE = 128
 
 def unknown_header(setup: Setup, digests: Digests) -> UnknownHeader:
     detectors, fitting = setup.detectors, _fitting(setup)
-    features = fitting and FeatureRecord(layer=fitting.tap.layer, width=fitting.width, fitted_on=len(fitting.labels))
     return UnknownHeader(
         ood={name: data_record(images, digests[name]) for name, images in setup.ood.items()},
         ood_generated=bool(setup.ood) and not setup.config.ood,
-        features=features,
+        features=_feature_record(fitting) if fitting else None,
         train=data_record(setup.copies.train, digests[TRAINING]) if setup.copies else None,
         reject=setup.config.reject,
     ).model_copy(update={"detectors": detectors.scores, "detectors_left_out": detectors.left_out} if detectors else {})
+
+
+def _feature_record(fitting: Fitting) -> FeatureRecord:
+    return FeatureRecord(layer=fitting.tap.layer, width=fitting.width, fitted_on=len(fitting.labels))
 
 
 def answer_tasks(setup: Setup) -> list[Task]:

@@ -75,7 +75,7 @@ def _observe(model: Model, watch: Watch, images: Tensor) -> tuple[Tensor, Tensor
         if seen and (layer := seen[0]).inputs.is_floating_point() and layer.inputs.ndim:
             # A graph with a fixed batch size is run several times, and its last batch is filled up.
             features = torch.cat([_pooled(call.inputs) for call in seen])
-            if 0 <= len(features) - len(part) < len(layer.inputs):
+            if 0 <= len(features) - len(part) < len(seen[0].inputs):
                 rows.append(features[: len(part)].to(images.device))
     return torch.cat(logits), torch.cat(rows) if len(rows) == len(logits) else None, layer
 

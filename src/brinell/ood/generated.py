@@ -27,9 +27,9 @@ def pattern(like: Tensor, dice: Generator) -> Tensor:
     y, x = torch.linspace(0, 1, like.shape[1])[:, None] - top, torch.linspace(0, 1, like.shape[2])[None] - left
     cos, sin, frequency = math.cos(math.pi * turn), math.sin(math.pi * turn), 2 * math.pi * (2 + 6 * pitch)
     along, across, outwards = ((frequency * way).sin() for way in (x * cos + y * sin, y * cos - x * sin, x.hypot(y)))
-    wave = (along, along * across, outwards)[int(3 * kind)]
+    wave: Tensor = (along, along * across, outwards)[int(3 * kind)]
     first, second = torch.rand(2, len(like), 1, 1, generator=dice)
-    return first.lerp(second, (0.5 + 2 * wave).clamp(0, 1))
+    return torch.lerp(first, second, (0.5 + 2 * wave).clamp(0, 1))
 
 
 def shuffled_patches(like: Tensor, dice: Generator) -> Tensor:

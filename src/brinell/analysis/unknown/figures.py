@@ -27,7 +27,9 @@ def unknown_cautions(figures: UnknownFigures) -> list[str]:
     overlap = figures.train_overlap
     found = [overlap_caution(overlap)] if overlap and overlap.seen.count else []
     if any(unknown.generated for unknown in figures.ood.values()):
-        found.append("The unknown inputs were generated, and are easier to reject than real ones: add --ood DATA.")
+        found.append(
+            "The unknown inputs were generated. They are easy cases, and passing them shows little: add --ood."
+        )
     return found
 
 

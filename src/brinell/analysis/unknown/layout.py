@@ -33,7 +33,7 @@ class Mistake(Record):
 class Unknown(Record):
     data: DataRecord
     generated: bool
-    """Generated sets are easy to reject, and stand in where the user gave none."""
+    """Generated sets are easy cases, and stand in where the user gave none."""
     threshold: float
     confident: Share
     """Unknown inputs given a class with a probability of at least the threshold."""
