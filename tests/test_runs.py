@@ -70,7 +70,6 @@ def test_flags_override_the_settings_file(cli, arguments, tmp_path):
         (["--eps", "8"], "did you mean 8/255"),
         (["--eps", "1/0"], "Cannot read eps"),
         (["--limit", "0"], "--limit cannot be '0'"),
-        (["--only", "ood"], "add --ood"),
         (["--only", "all"], "--only cannot be"),
         (["--ood", "missing.npz"], "does not exist"),
         (["--classes", "missing.txt"], "Cannot read missing.txt"),

@@ -90,7 +90,7 @@ def test_the_callers_model_and_random_state_are_left_alone(convnet, wrap, crash)
     model[4].eval().requires_grad_(False)
     model[0].weight.grad = torch.ones_like(model[0].weight)
     calls = iter(range(10**6))
-    model[-1].register_forward_hook(lambda *_: {}["crash"] if crash and next(calls) == 12 else None)
+    model[-1].register_forward_hook(lambda *_: {}["crash"] if crash and next(calls) == 30 else None)
 
     def state():
         grads = [None if p.grad is None else p.grad.tolist() for p in model.parameters()]

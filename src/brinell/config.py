@@ -123,20 +123,20 @@ class Config(BaseModel):
     features: str | None = None
     """The layer or ONNX node whose input is the feature vector (default: the last linear one)."""
     ood: Annotated[dict[Annotated[str, Field(min_length=1)], Any], BeforeValidator(_named_sets)] = {}
-    """Images of none of the model's classes. Repeat it for several sets."""
+    """Images of none of the model's classes. Repeat it for several sets (default: generated ones)."""
     confidence: Annotated[float, Field(gt=0, lt=1)] | None = None
     """The probability from which an answer counts as confident (default: 0.9).
     If set, accuracy under attack is also given for answers that stay this confident."""
     costs: Any = None
     """A CSV or xlsx table of each confusion's severity, from 1 to 5."""
     exposure: Annotated[Exposure | None, Word] = None
-    """Who can reach the model: internal, partner or public."""
+    """Who can reach the model: internal, partner or public (default: public)."""
     floor: Annotated[float, Field(gt=0, le=1)] | None = None
-    """The lowest accuracy that you accept, such as 0.9."""
+    """The lowest accuracy that you accept (default: 0.8)."""
     severe_limit: Annotated[float, Field(ge=0, lt=1)] | None = None
-    """The largest share of images with a severe error that you accept, such as 0.01."""
+    """The largest share of images with a severe error that you accept (default: 0.01)."""
     limit: PositiveInt | None = None
-    """Use only this many images of each set."""
+    """Use only this many images of each set but --train."""
     seed: Annotated[int, Field(ge=0)] = 0
     """The same seed gives the same results (default: 0)."""
 

@@ -11,7 +11,9 @@ def checklist(header: Header, adversarial: Adversarial | None) -> list[CheckItem
     answers = _about_attack(header, adversarial) if adversarial else {}
     answers["certification"] = False, "No lower bound was proved, so accuracy under attack is only an upper bound."
     answers["unknown inputs"] = (
-        (True, f"Tested on {some([*header.ood])}.") if header.ood else (False, "None were tested: add --ood DATA.")
+        (True, f"Tested on {some([*header.ood])}.")
+        if header.ood and not header.ood_generated
+        else (False, f"{'Only generated ones' if header.ood else 'None'} were tested: add --ood DATA.")
     )
     topics = ("attacks", "strength", "radii", "metrics", "randomness", "masking", "certification", "unknown inputs")
     return [

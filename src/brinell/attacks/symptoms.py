@@ -25,7 +25,7 @@ class Symptoms:
             yield Finding(
                 kind="missing",
                 found=f"No gradient could be had: {self._model.source}.",
-                done="The attack was a random search, which is weaker: true accuracy under attack may be far lower.",
+                done="The attack was a random search (Square): true accuracy under attack may be far lower.",
                 doubt=bool(len(self._search.standing())),
             )
         elif self._by_gradient:
