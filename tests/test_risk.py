@@ -135,7 +135,7 @@ def verdict_of(model, **options):
     ("options", "level", "words"),
     [
         ({}, "low", "within the default floor of 80%"),
-        ({"eps": 0.05}, "high", "the public, which was assumed"),
+        ({"eps": 0.05}, "high", "the public (assumed"),
         ({"eps": 0.05, "exposure": "partner"}, "high", "black-box attack, which was not measured"),
         ({"eps": 0.05, "exposure": "internal"}, "low", "Low risk for internal use."),
         ({"floor": 0.95}, "unproven", "too close to your floor of 95%"),

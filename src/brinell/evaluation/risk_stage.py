@@ -9,8 +9,11 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from brinell.attacks.audit import audit
 from brinell.attacks.lineup import run_attacks
+from brinell.attacks.named.catalogue import resolve
 from brinell.core.goal import Goal
+from brinell.core.search import Search
 from brinell.data.costs import read_costs
 from brinell.errors import InputError
 from brinell.evaluation.attack_stages import AttackStage
@@ -27,6 +30,8 @@ from brinell.store.risk_records import (
     RiskHeader,
     severe_measures,
 )
+
+_SECOND_OPINION = "apgd-ce:steps=15"
 
 # Read once per set-up: a file that is edited during a long run must not change what the run searches for.
 _HEADERS: dict[int, RiskHeader] = {}
@@ -75,6 +80,16 @@ def _search_severe(costs: Costs, work: Work) -> None:
     _SevereStage(**vars(work)).search_severe(costs)
 
 
+def _second_opinion(search: Search) -> None:
+    """A third class that lies in the way can make the engine drop a target that is in reach."""
+    ceiling, method = search.ceiling, resolve(_SECOND_OPINION)
+    while len(search.standing()):
+        before = search.level
+        audit(search, [method], lambda _: None)
+        search.ceiling = search.ceiling * (search.level < before)
+    search.ceiling = ceiling
+
+
 class _SevereStage(AttackStage):
     def search_severe(self, costs: Costs) -> None:
         """Each severity starts from the failures of the search before it, which wanted more classes."""
@@ -106,6 +121,8 @@ class _SevereStage(AttackStage):
         search = threat.search(self.batch.images[rows], goal[rows], self.seed + severity)
         search.stay_below(distance[rows])
         run_attacks(threat, search, lambda share: self.on_progress((severity - SEVERE + share) / len(SEARCHED)))
+        if threat.auto and threat.config.effort != "quick" and search.model.stand_in is not None:
+            _second_opinion(search)
         found = search.broken()
         found = found[search.distance[found] < distance[rows[found]]]
         distance[rows[found]], answer[rows[found]] = search.distance[found], search.prediction[found]

@@ -38,7 +38,7 @@ class AttackErrors(Errors):
 
     eps: float
     severe_nearest: int | None
-    """The severe errors among the closest failures alone, which an attacker with no aim would cause."""
+    """The severe errors among the main attack's closest failures, without the targeted searches."""
 
 
 class SweepErrors(Errors):

@@ -29,7 +29,7 @@ def severe_chart(summary: Summary) -> Markup:
         line(axes, radii, [share.rate for share in shares], [share.interval for share in shares], RED)
         axes.lines[-1].set_label("aiming at them")
         nearest = [(errors.severe_nearest or 0) / summary.clean.total for errors in found]
-        axes.plot(radii, nearest, color=GREY, linestyle="--", label="nearest error")
+        axes.plot(radii, nearest, color=GREY, linestyle="--", label="main attack")
         axes.legend(loc="best", labelcolor=GREY)
 
     return chart("severe", (5.2, 3.1), draw)

@@ -17,7 +17,7 @@ def findings(summary: Summary) -> list[str]:
         wording.aim_sentence(summary),
         *natural.sentences(summary)[:_MOST_PER_PART],
         wording.natural_sentence(summary),
-        *unknown.sentences(summary),
+        *unknown.sentences(summary)[:_MOST_PER_PART],
     ]
     return [sentence for sentence in found if sentence]
 

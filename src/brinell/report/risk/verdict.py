@@ -13,7 +13,7 @@ _USES = {"internal": "internal use", "partner": "use by partners", "public": "us
 def verdict_sentences(summary: Summary) -> tuple[str, str, str]:
     """The judgement, the result that it rests on, and the costliest finding."""
     verdict = summary.verdict
-    assumed = ", which was assumed as no exposure was given" if "exposure" in verdict.assumed else ""
+    assumed = " (assumed, as no exposure was given)" if "exposure" in verdict.assumed else ""
     return f"{LEVELS[verdict.level]} for {_USES[verdict.exposure]}{assumed}.", _reason(summary), _costliest(summary)
 
 
@@ -40,7 +40,11 @@ def _reason(summary: Summary) -> str:
         return f"No deciding test failed, but {listed(verdict.gaps)}."
     view = _weakest(verdict)
     right, severe, where = view.right, view.severe, place(summary, view)
-    most, least = ("", "") if view.eps is None else ("at most ", "at least " * (view.name == "white-box" or view.bound))
+    most, least = (
+        ("", "")
+        if view.eps is None
+        else ("at most " * bool(right.count), "at least " * (view.name == "white-box" or view.bound))
+    )
     accuracy = f"{most}{right.count:,} of {right.total:,} images are right ({percent(right.rate)})"
     floor = f"{'the default' if 'floor' in verdict.assumed else 'your'} floor of {verdict.floor * 100:g}%"
     if right.rate < verdict.floor:

@@ -72,7 +72,7 @@ def aim_sentence(summary: Summary) -> str | None:
         return None
     return (
         f"{upper_first(eps_place(errors.eps))}, an attacker who aims at the severe errors gets one on at least "
-        f"{errors.severe.count:,} of {errors.severe.total:,} images; the nearest errors alone would show "
+        f"{errors.severe.count:,} of {errors.severe.total:,} images; the main attack, with no such aim, got "
         f"{errors.severe_nearest:,}."
     )
 
