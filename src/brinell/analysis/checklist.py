@@ -86,7 +86,7 @@ def _masking(adversarial: Adversarial) -> tuple[bool, str]:
     if "auto" not in adversarial.attack.names:
         return False, "The chosen attacks do not probe for it: add auto to --attacks."
     if findings:
-        return True, "Found and answered, as set out above."
+        return True, "Found and answered, as set out below."
     if _nothing_left(adversarial):
         return True, "Every image was broken, so no gradient hid a failure."
     if adversarial.attack.version < 2:

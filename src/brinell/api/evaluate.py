@@ -54,7 +54,7 @@ def evaluate(
             store.begin(part.header)
         with _logging_to(folder):
             for part, store in zip(parts, stores, strict=True):
-                log.info("Started: %s", part.header.model_dump_json(exclude={"classes"}))
+                log.info("Started: %s", part.header.model_dump_json(exclude={"classes", "costs"}))
                 run_rounds(part.setup, part.digests, store, part.on_progress)
             results = Results.of(folder, *map(read_run, stores))
             if folder:

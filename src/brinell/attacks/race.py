@@ -32,6 +32,9 @@ class Race:
         self.blind = torch.ones_like(search.goal.labels, dtype=torch.bool)
         """Images on which every gradient so far was zero."""
         self._most_restarts = 0
+        # On the way to a target a third class may take the lead, so that the first steps seem to lose ground.
+        self._least_steps = _EARLY_STEPS if search.goal.aimed else 1
+        self._promising_steps = max(stride.promising_steps, self._least_steps)
         self._spent = torch.zeros_like(search.goal.labels)
         self._kept_promises = self._broken_promises = 0
         # On a GPU a step takes about as long for a thousand small images as for one.
@@ -144,7 +147,7 @@ class Race:
         pool.step(search, gradient)
         promised = own - (gradient * (pool.point - before)).flatten(1).sum(1).float()
         pairs.promise(
-            row, pool.rival, promised.where((pool.age <= self.stride.promising_steps) & ~pool.restart, torch.inf)
+            row, pool.rival, promised.where((pool.age <= self._promising_steps) & ~pool.restart, torch.inf)
         )
         going = pool.restart & (pool.age < pool.horizon) & ~hopeless
         first_run = ~pool.restart
@@ -174,8 +177,8 @@ class Race:
         pairs.steps[row, rival] += 1
         steps = pairs.steps[row, rival]
         inside = self._note_share(row, rival) < pairs.windows.tried_widening[pairs.level[row]]
-        # Every image gets one real step: a straight line alone never clears it.
-        untested = pairs.steps[row].sum(1) == 1
+        # Every image gets a real step: a straight line alone never clears it.
+        untested = pairs.steps[row].sum(1) <= self._least_steps
         return (inside | untested | (steps < pairs.owed[row, rival])) & (steps < FIRST_RUN_STEPS)
 
     def _learn(self, pool: Descents, won: Tensor) -> None:

@@ -40,7 +40,8 @@ def _passes_per_image(setup: Setup) -> float:
     engine = _ATTACK_PASSES_MANY_CLASSES if threat.model.class_count > 100 else _ATTACK_PASSES_FEW_CLASSES
     named = sum(_NAMED_PASSES.get(method.family, _NAMED_PASSES["pgd"]) for method in threat.methods) * len(config.eps)
     thorough = _NAMED_PASSES["autoattack"] * (config.effort == "thorough")
-    return (engine * threat.auto + (named + thorough) * _SURVIVING) * (2 if threat.confidence else 1)
+    searches = 1 + bool(threat.confidence) + bool(setup.costs)
+    return (engine * threat.auto + (named + thorough) * _SURVIVING) * searches
 
 
 def _seconds(work: Callable[[], object]) -> float:

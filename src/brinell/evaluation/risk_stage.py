@@ -2,51 +2,31 @@
 
 import dataclasses
 import hashlib
-import weakref
-from collections.abc import Mapping
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from brinell.attacks.audit import audit
 from brinell.attacks.lineup import run_attacks
-from brinell.attacks.named.catalogue import resolve
 from brinell.core.goal import Goal
-from brinell.core.search import Search
-from brinell.data.costs import read_costs
-from brinell.errors import InputError
 from brinell.evaluation.attack_stages import AttackStage
 from brinell.evaluation.setup import Setup
 from brinell.evaluation.so_far import SoFar
 from brinell.evaluation.task import Task, Work, per_shard
 from brinell.store.risk_records import (
-    ANY,
     SEARCHED,
     SEVERE,
     SEVERE_SEARCH,
-    SEVERITIES,
     Costs,
     RiskHeader,
     severe_measures,
 )
 
-_SECOND_OPINION = "apgd-ce:steps=15"
-
-# Read once per set-up: a file that is edited during a long run must not change what the run searches for.
-_HEADERS: dict[int, RiskHeader] = {}
-
 
 def risk_header(setup: Setup) -> RiskHeader:
-    config = setup.config
-    if id(setup) not in _HEADERS:
-        costs = _costs(setup)
-        targets = _severe_targets(setup, costs) if costs and "adversarial" in config.only else None
-        _HEADERS[id(setup)] = RiskHeader(
-            costs=costs, severe_targets=targets, exposure=config.exposure, severe_limit=config.severe_limit
-        )
-        weakref.finalize(setup, _HEADERS.pop, id(setup))
-    return _HEADERS[id(setup)]
+    config, costs = setup.config, setup.costs
+    targets = _severe_targets(setup, costs) if costs and "adversarial" in config.only else None
+    return RiskHeader(costs=costs, severe_targets=targets, exposure=config.exposure, severe_limit=config.severe_limit)
 
 
 def risk_tasks(setup: Setup, _so_far: SoFar) -> list[Task]:
@@ -54,16 +34,6 @@ def risk_tasks(setup: Setup, _so_far: SoFar) -> list[Task]:
     if not (header.costs and header.severe_targets):
         return []
     return per_shard(setup, SEVERE_SEARCH, partial(_search_severe, header.costs))
-
-
-def _costs(setup: Setup) -> Costs | None:
-    given = setup.config.costs
-    if given is None:
-        if setup.config.severe_limit is not None:
-            raise InputError("--severe-limit needs to know which errors are severe: add --costs FILE.")
-        return None
-    listed = read_costs(given, setup.labelling.classes, SEVERITIES, ANY)
-    return Costs(source="the run's settings" if isinstance(given, Mapping) else str(given), listed=listed)
 
 
 def _severe_targets(setup: Setup, costs: Costs) -> str | None:
@@ -78,16 +48,6 @@ def _severe_targets(setup: Setup, costs: Costs) -> str | None:
 
 def _search_severe(costs: Costs, work: Work) -> None:
     _SevereStage(**vars(work)).search_severe(costs)
-
-
-def _second_opinion(search: Search) -> None:
-    """A third class that lies in the way can make the engine drop a target that is in reach."""
-    ceiling, method = search.ceiling, resolve(_SECOND_OPINION)
-    while len(search.standing()):
-        before = search.level
-        audit(search, [method], lambda _: None)
-        search.ceiling = search.ceiling * (search.level < before)
-    search.ceiling = ceiling
 
 
 class _SevereStage(AttackStage):
@@ -121,8 +81,6 @@ class _SevereStage(AttackStage):
         search = threat.search(self.batch.images[rows], goal[rows], self.seed + severity)
         search.stay_below(distance[rows])
         run_attacks(threat, search, lambda share: self.on_progress((severity - SEVERE + share) / len(SEARCHED)))
-        if threat.auto and threat.config.effort != "quick" and search.model.stand_in is not None:
-            _second_opinion(search)
         found = search.broken()
         found = found[search.distance[found] < distance[rows[found]]]
         distance[rows[found]], answer[rows[found]] = search.distance[found], search.prediction[found]

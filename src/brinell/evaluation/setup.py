@@ -1,7 +1,7 @@
 """Fit a model and its data together, refusing what does not fit."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +12,7 @@ from torch import nn
 from brinell.attacks.threat import Threat, make_threat
 from brinell.config import Config
 from brinell.data.classes import Labelling, find_class, match_labels, read_classes
+from brinell.data.costs import read_costs
 from brinell.data.image_set import ImageSet
 from brinell.data.selection import choose, open_source
 from brinell.data.shaping import Shaping, shape_of
@@ -26,6 +27,7 @@ from brinell.models.load import load_network
 from brinell.models.network import Network
 from brinell.models.prepare import PROBE_IMAGES, Prepared, model_hash, prepare
 from brinell.store.records import ModelRecord
+from brinell.store.risk_records import ANY, SEVERITIES, Costs
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Setup:
     record: ModelRecord
     labelling: Labelling
     threat: Threat
+    costs: Costs | None
     test: ImageSet
     ood: dict[str, ImageSet]
     """The user's sets, or else generated ones. Empty where that test is left out."""
@@ -88,6 +91,7 @@ def set_up(model: Any, data: Any, config: Config) -> Iterator[Setup]:
         any_size = dataclasses.replace(shaping, resize_pictures=True)
         ood = {name: ImageSet(other, choose(other, config.limit), any_size) for name, other in unknown.items()}
         threat = make_threat(config, prepared.model, lambda given: find_class(given, labelling.classes))
+        costs = _costs(config, labelling)
         test = dataclasses.replace(test, labels=labelling.labels)
         train = ImageSet(training, choose(training, None), any_size) if training else None
         detectors = None
@@ -95,7 +99,17 @@ def set_up(model: Any, data: Any, config: Config) -> Iterator[Setup]:
             ood = ood or generated_sets(test, config.seed)
             detectors = line_up(prepared, _fitting(network, modules, prepared, labelling, train, config))
         copies = CopySearch(test, train) if train else None
-        yield Setup(config, prepared, record, labelling, threat, test, ood, detectors, copies)
+        yield Setup(config, prepared, record, labelling, threat, costs, test, ood, detectors, copies)
+
+
+def _costs(config: Config, labelling: Labelling) -> Costs | None:
+    given = config.costs
+    if given is None:
+        if config.severe_limit is not None:
+            raise InputError("--severe-limit needs to know which errors are severe: add --costs FILE.")
+        return None
+    listed = read_costs(given, labelling.classes, SEVERITIES, ANY)
+    return Costs(source="the run's settings" if isinstance(given, Mapping) else str(given), listed=listed)
 
 
 def _open_training(config: Config, stack: ExitStack) -> Source | None:

@@ -5,7 +5,7 @@ from scipy import special
 from brinell.analysis.layout import Share
 from brinell.analysis.summary import Summary
 from brinell.analysis.unknown.layout import Rejection, Unknown
-from brinell.report.wording import percent
+from brinell.report.wording import class_title, counted, percent
 from brinell.store.unknown_records import SOFTMAX
 
 _TITLES = {"knn": "kNN", "rmds": "relative Mahalanobis", "vim": "ViM", "scale": "SCALE"}
@@ -15,14 +15,6 @@ _MOST = 0.5
 
 def title(detector: str) -> str:
     return _TITLES.get(detector, detector)
-
-
-def class_title(name: str) -> str:
-    return f"class {name}" if name.isdigit() else name
-
-
-def counted(share: Share) -> str:
-    return f"{share.count:,} of {share.total:,} ({percent(share.rate)})"
 
 
 def rule_text(detector: str, threshold: float) -> str:
