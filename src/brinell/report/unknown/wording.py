@@ -5,7 +5,7 @@ from scipy import special
 from brinell.analysis.layout import Share
 from brinell.analysis.summary import Summary
 from brinell.analysis.unknown.layout import Rejection, Unknown
-from brinell.report.wording import class_title, counted, percent
+from brinell.report.wording import class_title, counted
 from brinell.store.unknown_records import SOFTMAX
 
 _TITLES = {"knn": "kNN", "rmds": "relative Mahalanobis", "vim": "ViM", "scale": "SCALE"}
