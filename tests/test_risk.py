@@ -126,7 +126,7 @@ def verdict_of(model, **options):
     def harmless(images, strength):
         return images
 
-    usual = {"only": "adversarial,natural", "corruptions": [harmless], "eps": 1e-5, "attacks": "auto"}
+    usual = {"only": "adversarial,natural", "corruptions": [harmless] * 5, "eps": 0.004, "attacks": "auto"}
     summary = brinell.evaluate(model, (model.images, model.labels), **usual | options).summary
     return summary.verdict, verdict_sentences(summary)
 
@@ -148,7 +148,10 @@ def verdict_of(model, **options):
     ],
 )
 def test_the_verdict(options, level, words):
-    verdict, sentences = verdict_of(Linear(classes=4, count=24), **options)
+    model = Linear(classes=4, count=60)
+    safe = (model.distances > 0.005).nonzero()[:24, 0]
+    model.images, model.labels = model.images[safe], model.labels[safe]
+    verdict, sentences = verdict_of(model, **options)
     assert verdict.level == level
     assert words in " ".join(sentences)
 

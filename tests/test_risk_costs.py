@@ -166,3 +166,21 @@ def test_wildcards_and_the_default(from_text):
 def test_only_what_is_listed_is_held(from_text):
     names = [f"kind {index}" for index in range(20_000)]
     assert from_text("true,predicted,severity\nKind 7,kind 19999,5", names) == {7: {19_999: 5}}
+
+
+@pytest.mark.parametrize(
+    ("above", "corner", "transposed"),
+    [
+        (",Costs from the risk team\n", "", False),
+        (",Expected loss\n", "", False),
+        (",True class\n", "", True),
+        ("", "Predicted → / Actual ↓", False),
+        ("", "Actual → / Predicted ↓", True),
+        ("", "true -> predicted", False),
+        ("", "columns: predicted / rows: true", False),
+    ],
+)
+def test_only_a_corner_or_a_caption_turns_a_matrix(tmp_path, above, corner, transposed):
+    (tmp_path / "costs.csv").write_text(f"{above}{corner},id,passport,licence\nid,,5,1\npassport,1,,1\nlicence,1,1,\n")
+    listed = read_costs(tmp_path / "costs.csv", ["id", "passport", "licence"], range(1, 6), -1)
+    assert (listed[0][1], listed[1][0]) == ((1, 5) if transposed else (5, 1))

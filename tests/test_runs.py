@@ -207,3 +207,28 @@ def test_the_python_example_in_the_docs_runs(tmp_path, monkeypatch):
     torch.manual_seed(0)
     exec((DOCS / "your-model.md").read_text().split("```python")[1].split("```")[0], names)
     assert names["run"].summary.adversarial.curve[1].robust == names["result"].robust().sum()
+
+
+def test_settings_in_another_folder_keep_class_names_and_commas_in_paths(linear, tmp_path):
+    folder = tmp_path / "Acme, Inc"
+    folder.mkdir()
+    (folder / "own.py").write_text("def dark(images, strength):\n    return images * (1 - strength)\n")
+    (folder / "brinell.toml").write_text('classes = "cat,dog,eel"\ncorruptions = "fog,own.py:dark"')
+    found = brinell.check(linear, linear.data, config=folder / "brinell.toml")
+    assert (found.classes, found.corruptions) == (("cat", "dog", "eel"), ("fog", "dark"))
+
+
+def test_two_arrays_are_two_sets_of_unknown_inputs(linear):
+    assert [
+        *brinell.check(linear, linear.data, ood=[linear.images[:3], linear.images[:5]]).unknown_images.values()
+    ] == [3, 5]
+
+
+def test_no_formula_starts_after_a_semicolon(linear, tmp_path):
+    brinell.evaluate(linear, linear.data, classes=["a;=1+1;", "b", "c"], only="ood", out=tmp_path)
+    assert "a;'=1+1;" in (tmp_path / "images.csv").read_text()
+
+
+def test_a_tiny_headline_eps_or_few_bad_photos_reassure_nobody(linear):
+    gaps = brinell.evaluate(linear, linear.data, eps="0.0001,0.05", corruptions="saturate").summary.verdict.gaps
+    assert gaps == ["fewer than 5 kinds of bad photo were tested", "eps was too small to tell"]

@@ -18,8 +18,11 @@ def test_the_tests_are_repeated_on_a_shifted_set_and_shown_side_by_side(tmp_path
     assert brinell.open_run(tmp_path).summary == run.summary
     assert 'id="side-by-side"' in (tmp_path / "report.html").read_text()
     assert (tmp_path / "shifted" / "report.html").is_file()
-    with pytest.raises(brinell.InputError, match="differs in its data"):
-        brinell.evaluate(model, model.data, shifted=(model.images * 0.8, model.labels), out=tmp_path, **options)
+    with pytest.raises(brinell.InputError, match="shifted set that differs in its data"):
+        brinell.evaluate(
+            model, model.data, shifted=(model.images * 0.8, model.labels), out=tmp_path, floor=0.5, **options
+        )
+    assert brinell.open_run(tmp_path).summary == run.summary
 
 
 def test_a_shifted_folder_that_lacks_a_class_follows_the_test_sets_classes(linear, save_folders):

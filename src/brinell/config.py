@@ -1,6 +1,7 @@
 """The settings of a run. Each is declared once, for the flag, the TOML key and the Python keyword."""
 
 import difflib
+import os
 import re
 import tomllib
 from collections.abc import Callable, Mapping
@@ -50,8 +51,10 @@ def _named_sets(value: Any) -> Any:
     if isinstance(value, Mapping):
         return value
     named: dict[str, Any] = {}
-    paths = isinstance(value, list | tuple) and all(isinstance(item, str | Path) for item in value)
-    for source in value if paths else [value]:
+    several = isinstance(value, list | tuple) and all(
+        isinstance(item, str | Path) or getattr(item, "ndim", 0) == 4 for item in value
+    )
+    for source in value if several else [value]:
         name = Path(source).resolve().stem if isinstance(source, str | Path) else "unknown"
         named[f"{name} {len(named) + 1}" if name in named else name] = source
     return named
@@ -79,7 +82,14 @@ def _several(value: Any) -> tuple[Any, ...]:
 
 
 def _specs(value: Any) -> tuple[Any, ...]:
-    return tuple(part for given in _several(value) for part in _several(given))
+    """A comma in the path of a file that exists is part of the path."""
+    listed = value if isinstance(value, list | tuple) else [value]
+    return tuple(part for given in listed for part in ([given] if _names_one_file(given) else _several(given)))
+
+
+def _names_one_file(spec: Any) -> bool:
+    file, found, rest = str(spec).partition(".py:")
+    return bool(found) and "," not in rest and os.path.isfile(f"{file}.py")  # noqa: PTH113 - any text may come
 
 
 Listed = BeforeValidator(_listed)
@@ -216,6 +226,8 @@ def _beside(file: Path, key: str, value: Any) -> Any:
         return [_beside(file, key, item) for item in value]
     if isinstance(value, dict) and key == "ood":
         return {name: _beside(file, key, item) for name, item in value.items()}
+    if key == "classes" and isinstance(value, str) and "," in value and not (file.parent / value).exists():
+        return value
     if key in _CODE_KEYS:
         specs = [_CODE_FILE.sub(lambda found: str(file.parent / found[0]), str(spec)) for spec in _specs(value)]
         return specs[0] if key == "preprocess" and specs else specs

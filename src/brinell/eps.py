@@ -45,9 +45,13 @@ def floor_to_level(eps: float) -> float:
     return math.floor((eps + ROUNDING) * 255) / 255
 
 
+def usual_eps(norm: str, side: int) -> float:
+    return SCALES[norm].usual[side >= _SMALL_IMAGE_SIDE]
+
+
 def headline_eps(grid: Iterable[float], norm: str, side: int) -> float:
     """The usual radius for images of this size, or the nearest smaller one in the grid."""
-    usual = SCALES[norm].usual[side >= _SMALL_IMAGE_SIDE]
+    usual = usual_eps(norm, side)
     searched = sorted(eps for eps in grid if eps) or [0.0]
     return next((eps for eps in reversed(searched) if within(eps, usual)), searched[0])
 

@@ -50,6 +50,8 @@ def evaluate(
         # Whatever can be refused is refused before anything is written.
         parts = [_Part.read(setup, *where) for setup, where in zip(setups, _places(folder, on_progress), strict=False)]
         stores = [stack.enter_context(open_store(part.folder, write=True)) for part in parts]
+        for part, store, what in zip(parts, stores, ("run", "run on a shifted set"), strict=False):
+            store.refuse_another(part.header, what)
         for part, store in zip(parts, stores, strict=True):
             store.begin(part.header)
         with _logging_to(folder):

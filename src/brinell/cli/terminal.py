@@ -12,7 +12,7 @@ from brinell.eps import format_eps
 from brinell.errors import printable, some
 from brinell.report import wording
 from brinell.report.attack_wording import AttackWords
-from brinell.report.natural.wording import knee_text, worst_point
+from brinell.report.natural.wording import knee_text, weakest_first, worst_point
 from brinell.report.risk.verdict import verdict_sentences
 from brinell.report.unknown.wording import sentences as unknown_sentences
 from brinell.report.wording import percent, span
@@ -35,7 +35,7 @@ def show_summary(summary: Summary, page: Path) -> None:
     clean = summary.clean
     table.add_row("Clean", percent(clean.accuracy), span(clean.interval), f"{clean.correct:,} of {clean.total:,}")
     lines = _add_attack(table, AttackWords(summary, summary.adversarial)) if summary.adversarial else []
-    weakest = sorted(summary.natural.items(), key=lambda entry: worst_point(entry[1]).correct)
+    weakest = [*weakest_first(summary).items()]
     for kind, sweep in weakest[:_MOST_SWEEPS]:
         worst = worst_point(sweep)
         knee = f"knee: {knee_text(kind, sweep)}"

@@ -19,6 +19,12 @@ _ROLES = {
     **dict.fromkeys(("predicted", "prediction", "pred", "read", "mistaken", "to"), "predicted"),
     **dict.fromkeys(("severity", "cost", "grade"), "severity"),
 }
+_SIDES = {
+    "rows": re.compile(r"[↓⬇▼]|\brows?\b", re.I),
+    "columns": re.compile(r"[➡▶]|(→|->)\s*($|/)|\bcol(umn)?s?\b", re.I),
+}
+# A caption, unlike a title, says nothing else.
+_TRUE = re.compile(r"(true|actual|real|(ground[ _-]?)?truth)([ _-]?(class(es)?|labels?))?\W*", re.I)
 _COLUMNS = ("true", "predicted", "severity")
 _BLANKS = ("", "-", "\N{EN DASH}", "\N{EM DASH}")
 _LOOKED_AT = 8
@@ -176,13 +182,22 @@ def _refuse_split_number(cells: list[str], head: list[str], where: str) -> None:
 def _transposed(above: list[list[str]], head: list[str], corner: int, source: str) -> bool:
     """Rows are true classes, unless the corner or a caption over the columns says otherwise."""
     roles = [role for role in _roles(head[corner]) if role != "severity"]
-    if roles == ["predicted"]:
+    pointed = {
+        (role == "true") == (side == "columns")
+        for part in re.split(r"[/\\|;,\n]", head[corner])
+        for role in _roles(part)
+        for side, sign in _SIDES.items()
+        if role != "severity" and sign.search(part)
+    }
+    if len(pointed) == 1:
+        return pointed.pop()
+    if pointed or roles == ["predicted"] or any(sign.search(head[corner]) for sign in _SIDES.values()):
         raise InputError(
             f"The corner of {source} does not say whether rows or columns are the predicted class: "
             "put the true classes in rows, and write 'true/predicted' there."
         )
-    captions = [_roles(cell) for cells in above[-1:] for cell in cells[corner + 1 :] if cell]
-    return roles == ["predicted", "true"] or (not roles and captions == [["true"]])
+    captions = [cell for cells in above[-1:] for cell in cells[corner + 1 :] if cell]
+    return roles == ["predicted", "true"] or (not roles and len(captions) == 1 and bool(_TRUE.fullmatch(captions[0])))
 
 
 def _matrix_entries(head: list[str], rows: list[Row], corner: int, transposed: bool, source: str) -> Iterator[_Entry]:

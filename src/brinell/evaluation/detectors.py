@@ -94,13 +94,16 @@ class Detectors:
 
 def line_up(prepared: Prepared, fitting: Fitting | str) -> Detectors:
     """`fitting` may be the reason why there is none."""
+    left_out = _unfit_for_outputs(prepared)
+    # Near 1, a rounded p says nothing of 1 - p.
+    exactly = "each at least 1e-38" if "energy" in left_out else "computed from the logits"
+    others = "" if prepared.model.sigmoid_per_class else f", with 1 - p as the sum of the others, {exactly}"
     scores = {
-        SOFTMAX: SOFTMAX_SCORE,
+        SOFTMAX: SOFTMAX_SCORE + others,
         "max-logit": "minus the largest logit",
         "energy": "minus the log-sum-exp of the logits",
         "entropy": "the entropy of the softmax, in nats",
     }
-    left_out = _unfit_for_outputs(prepared)
     if isinstance(fitting, str):
         return Detectors(_without(scores, left_out), left_out | dict.fromkeys(_FROM_FEATURES, fitting), None)
     scores |= {

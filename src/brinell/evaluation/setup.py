@@ -17,7 +17,7 @@ from brinell.data.image_set import ImageSet
 from brinell.data.selection import choose, open_source
 from brinell.data.shaping import Shaping, shape_of
 from brinell.data.source import Source
-from brinell.errors import InputError
+from brinell.errors import InputError, printable
 from brinell.evaluation.detectors import NO_FEATURES, NO_TRAINING, Detectors, Fitting, line_up
 from brinell.evaluation.unknown_sets import TRAINING, CopySearch, generated_sets
 from brinell.models.features import find_tap
@@ -109,7 +109,7 @@ def _costs(config: Config, labelling: Labelling) -> Costs | None:
             raise InputError("--severe-limit needs to know which errors are severe: add --costs FILE.")
         return None
     listed = read_costs(given, labelling.classes, SEVERITIES, ANY)
-    return Costs(source="the run's settings" if isinstance(given, Mapping) else str(given), listed=listed)
+    return Costs(source="the run's settings" if isinstance(given, Mapping) else printable(str(given)), listed=listed)
 
 
 def _open_training(config: Config, stack: ExitStack) -> Source | None:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 
 from scipy import special
 
@@ -10,7 +11,8 @@ from brinell.analysis.risk.views import attack_eps
 from brinell.store.records import ALONE
 from brinell.store.run import Run
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+# Where the list separator is a semicolon, a cell also starts after one.
+_FORMULA_START = re.compile(r"(^|;)(?=[=+\-@\t\r])")
 
 
 def render_table(run: Run) -> str:
@@ -27,7 +29,7 @@ def render_table(run: Run) -> str:
         columns["attacked_prediction"] = [_as_text(run.class_name(answer)) for answer in attacks.predictions]
     for name, distances in run.measures.items():
         if name.startswith(ALONE):
-            columns[f"distance_{name.removeprefix(ALONE)}"] = distances.tolist()
+            columns[_as_text(f"distance_{name.removeprefix(ALONE)}")] = distances.tolist()
     if run.header.costs:
         columns |= _severities(run)
     file = io.StringIO()
@@ -48,4 +50,4 @@ def _severities(run: Run) -> dict[str, list[object]]:
 
 def _as_text(cell: str) -> str:
     """Keep a spreadsheet from running a name as a formula."""
-    return f"'{cell}" if cell.startswith(_FORMULA_STARTS) else cell
+    return _FORMULA_START.sub(r"\1'", cell)

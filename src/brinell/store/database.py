@@ -51,13 +51,16 @@ class Store:
         row = self._connection.execute("SELECT json FROM header").fetchone()
         return Header.model_validate_json(row[0]) if row else None
 
+    def refuse_another(self, header: Header, what: str = "run") -> None:
+        if (stored := self.header()) and (changed := stored.differences(header)):
+            raise InputError(
+                f"--out holds a {what} that differs in its {' and '.join(changed)}: choose another folder."
+            )
+
     def begin(self, header: Header) -> None:
         """Start a run, or take up the stored one if it is the same."""
+        self.refuse_another(header)
         if stored := self.header():
-            if changed := stored.differences(header):
-                raise InputError(
-                    f"--out holds a run that differs in its {' and '.join(changed)}: choose another folder."
-                )
             kept = {"started": stored.started, "device": stored.device, "versions": stored.versions}
             header = header.model_copy(update=kept | {"reused": len(self.pieces())})
         with self._connection:

@@ -7,10 +7,11 @@ from brinell.analysis.risk.limits import Limits
 from brinell.analysis.risk.views import Outcome, is_black_box
 from brinell.analysis.summary import Measured
 from brinell.config import Exposure
-from brinell.eps import tiny_eps_note
+from brinell.eps import headline_eps, usual_eps
 from brinell.store.records import Header
 
 DEFAULT_EXPOSURE: Exposure = "public"
+_FEWEST_KINDS, _LEAST_SHARE_OF_USUAL_EPS = 5, 0.12
 
 WEIGHTS: dict[Exposure, dict[ViewName, Weight]] = {
     "internal": {"clean": "decides", "natural": "decides", "black-box": "noted", "white-box": "noted"},
@@ -74,17 +75,21 @@ def _gaps(measured: Measured) -> Iterator[str]:
         yield "some test images were also used in training"
     if not measured.natural:
         yield "bad photos were not tested"
+    elif len(measured.natural) < _FEWEST_KINDS:
+        yield f"fewer than {_FEWEST_KINDS} kinds of bad photo were tested"
     if measured.adversarial is None:
         yield "no attack was run"
         return
     record, audit = measured.adversarial.attack, measured.adversarial.audit
+    side = min(measured.model.input[1:])
     reasons = {
         "this was only a quick screen": record.effort == "quick",
         "the attack took a single step": record.only_single_step,
         "no attack used gradients": not measured.model.has_gradients or all(map(is_black_box, record.names)),
         "an audit broke survivors of the chosen attacks": audit and audit.significant and "auto" not in record.names,
         "the attack sought only some of the wrong answers": record.criterion in ("targeted", "evasion"),
-        "eps was too small to tell": not max(record.eps) or tiny_eps_note(record.eps, record.norm),
+        "eps was too small to tell": headline_eps(record.eps, record.norm, side)
+        < _LEAST_SHARE_OF_USUAL_EPS * usual_eps(record.norm, side),
     }
     yield from (reason for reason, applies in reasons.items() if applies)
 

@@ -41,7 +41,15 @@ def overview(summary: Summary) -> list[Group]:
         ]
         title = "One-step probe" if attack.attack.only_single_step else "Attack"
         norm = AttackWords(summary, attack).norm
-        groups.append(Group("adversarial", f"{title} ({norm})", "At most", "Attack success", lines))
+        groups.append(
+            Group(
+                "adversarial",
+                f"{title} ({norm})",
+                "Withstands, at most" if attack.attack.classes[0] else "At most",
+                "Attack success",
+                lines,
+            )
+        )
     if summary.natural:
         lines = [_sweep_line(summary, kind) for kind in summary.natural]
         groups.append(Group("natural", "Bad photos, at their worst", "Accuracy", "Knee", lines))

@@ -31,7 +31,7 @@ def _weakest(verdict: Verdict) -> View:
     counted = [
         v for v in verdict.views if v.weight == "decides" or (v.weight == "warns" and verdict.level == "moderate")
     ]
-    return min(counted, key=lambda v: (WORST_FIRST.index(v.standing), v.bound, v.right.rate))
+    return min(reversed(counted), key=lambda v: (WORST_FIRST.index(v.standing), v.bound, v.right.rate))
 
 
 def _reason(summary: Summary) -> str:

@@ -70,6 +70,8 @@ def aim_sentence(summary: Summary) -> str | None:
     errors, costs = headline_errors(summary), summary.errors.costs
     if not (errors and errors.severe and costs and costs.searched):
         return None
+    if not errors.severe.count:
+        return f"{upper_first(eps_place(errors.eps))}, a search aimed at the severe errors found none."
     return (
         f"{upper_first(eps_place(errors.eps))}, an attacker who aims at the severe errors gets one on at least "
         f"{errors.severe.count:,} of {errors.severe.total:,} images; the main attack, with no such aim, got "
