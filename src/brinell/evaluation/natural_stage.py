@@ -19,6 +19,7 @@ from brinell.corruptions.recipe import Recipe, apply
 from brinell.evaluation.setup import Setup
 from brinell.evaluation.task import Task, Work, per_shard, png
 from brinell.models.factory import import_name
+from brinell.models.winograd import quickest
 from brinell.ood.softmax import confidence_log_odds
 from brinell.store import natural_records as records
 from brinell.store.natural_records import Flip, NaturalHeader, SeverityRecord, SweepRecord, is_small, usual_text
@@ -71,7 +72,12 @@ def natural_passes(setup: Setup) -> int:
 def natural_tasks(setup: Setup) -> list[Task]:
     if not (kinds := _kinds(setup)):
         return []
-    return per_shard(setup, "natural", lambda work: _Shard(work, kinds).run())
+    return per_shard(setup, "natural", lambda work: _sweep_shard(work, kinds))
+
+
+def _sweep_shard(work: Work, kinds: dict[str, Corruption]) -> None:
+    with quickest(work.setup.prepared.model, work.batch.images, keep_batch_size=bool(work.setup.config.batch_size)):
+        _Shard(work, kinds).run()
 
 
 def _kinds(setup: Setup) -> dict[str, Corruption]:
