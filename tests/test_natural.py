@@ -186,3 +186,8 @@ def test_the_share_of_resamples_with_a_knee_matches_a_plain_bootstrap(counts):
     right, dice = table(counts, 60), np.random.default_rng(1)
     plain = np.mean([find_knee(range(4), dice.choice(right, 60)) is not None for _ in range(200)])
     assert knee_range(range(4), right, 0).found == pytest.approx(plain, abs=0.15)
+
+
+def test_a_fall_on_few_images_is_not_called_the_absence_of_a_knee():
+    sweeps = evaluate(data=(LEVELS[:3], [0] * 3), corruptions=[dim, "blur"]).natural
+    assert [wording.knee_text(*entry) for entry in sweeps.items()] == ["too few images", "none in range"]

@@ -8,7 +8,7 @@ from scipy import special
 from brinell.analysis.natural.layout import KneeRange
 from brinell.store.run import Array
 
-_LEAST_LOSS = 0.1
+LEAST_LOSS = 0.1
 # Strict, because the strength that is tested is the worst of several.
 _SIGNIFICANCE = 0.01
 _SHARP = 0.5
@@ -45,7 +45,7 @@ def _knee_steps(strengths: Sequence[float], right: Array, weights: Array) -> Arr
     counts, each = weights @ right, np.arange(len(weights))
     worst = counts.argmin(1)
     lost, gained = ((weights @ flags)[each, worst] for flags in (right[:, :1] & ~right, ~right[:, :1] & right))
-    falls = lost - gained >= np.maximum(_LEAST_LOSS * counts[:, 0], 1)
+    falls = lost - gained >= np.maximum(LEAST_LOSS * counts[:, 0], 1)
     falls &= special.bdtr(gained, lost + gained, 0.5) <= _SIGNIFICANCE
     # The running minimum keeps a chance recovery from making the next step look steep.
     losses = counts[:, :1] - np.minimum.accumulate(counts, 1)

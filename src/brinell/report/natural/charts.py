@@ -9,7 +9,7 @@ from brinell.analysis.natural.layout import Sweep, SweepPoint
 from brinell.report.charts import BLUE, GREY, RED, chart, line
 
 # The least distance between two ticks, as a share of the axis.
-_TICK_GAP = 0.16
+_TICK_GAP = 0.17
 _NUMBER = re.compile(r"[-+]?[\d.]+(e[-+]\d+)?[%°]?")
 
 

@@ -1,5 +1,6 @@
 """Bad photos in words."""
 
+from brinell.analysis.natural.knee import LEAST_LOSS
 from brinell.analysis.natural.layout import Direction, FloorCrossing, KneeRange, Sweep, SweepPoint
 from brinell.analysis.summary import Summary
 from brinell.report.wording import percent
@@ -28,7 +29,9 @@ def class_text(name: str) -> str:
 
 def knee_text(_kind: str, sweep: Sweep) -> str:
     texts = [_knee_place(sweep, way, knee) for way, knee in sweep.knees.items() if knee is not None]
-    return " and ".join(texts) or "none in range"
+    clean = point_at(sweep, 0).correct
+    unproven = clean - worst_point(sweep).correct > LEAST_LOSS * clean
+    return " and ".join(texts) or ("too few images" if unproven else "none in range")
 
 
 def _knee_place(sweep: Sweep, way: Direction, knee: float | None) -> str:
@@ -122,7 +125,7 @@ def sentences(summary: Summary) -> list[str]:
     falls = [sweep_sentence(*entry) for entry in _falling(summary).items()]
     if not falls:
         weakest = sweep_sentence(*next(iter(weakest_first(summary).items())))
-        falls = [f"No kind of bad photo had a knee in its tested range. {weakest}"]
+        falls = [f"These images show no knee for any kind of bad photo in its tested range. {weakest}"]
     return [*filter(None, [falls[0], absurd_sentence(summary), *falls[1:], severity_sentence(summary)])]
 
 
