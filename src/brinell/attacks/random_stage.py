@@ -13,8 +13,8 @@ _ALWAYS_KEPT, _NEAR_MISS = 4, 0.1
 # After this many queries, an image is left if it needs several times the progress made so far.
 _PATIENCE, _OUT_OF_REACH = 600, 3
 
-_FINISH_SCORE = 0.25
-_FINISH_STAGES = (60, 200, 500, 1200)
+_FINISH_SCORE, _FINISH_NARROWING = 0.35, 1.55
+_FINISH_STAGES = (100, 300, 700, 1500)
 # Squares of about 1% of the image, from this place in Square's schedule.
 _SMALL_SQUARES = 2001
 
@@ -46,7 +46,7 @@ def finish_at_random(search: Search, pairs: Pairs) -> None:
     square = Square(search, rows, start=pairs.best_point[rows], queries=_SMALL_SQUARES)
     for stage, queries in enumerate(_FINISH_STAGES, 1):
         square.run_until(_SMALL_SQUARES + queries)
-        near = square.lowest < _FINISH_SCORE / 2**stage * pairs.removed[square.rows]
+        near = square.lowest < _FINISH_SCORE / _FINISH_NARROWING**stage * pairs.removed[square.rows]
         closing_in = before[square.rows] - square.lowest > square.lowest / 3
         before[square.rows] = square.lowest
         square.keep(near | closing_in)
