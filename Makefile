@@ -8,7 +8,7 @@ demo: .venv/.product
 	$(BIN)/brinell demo --out runs/demo
 
 test: lint browser
-	$(BIN)/pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 import torch
-from brinell.analysis.natural.knee import find_knee
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 from sklearn.metrics import roc_auc_score
 
 import brinell
+from brinell.analysis.natural.knee import find_knee
 from brinell.analysis.statistics import auroc, wilson
 from brinell.eps import format_eps, parse_eps, within
 from brinell.report.wording import percent

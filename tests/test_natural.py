@@ -191,3 +191,22 @@ def test_the_share_of_resamples_with_a_knee_matches_a_plain_bootstrap(counts):
 def test_a_fall_on_few_images_is_not_called_the_absence_of_a_knee():
     sweeps = evaluate(data=(LEVELS[:3], [0] * 3), corruptions=[dim, "blur"]).natural
     assert [wording.knee_text(*entry) for entry in sweeps.items()] == ["too few images", "none in range"]
+
+
+def test_no_range_that_was_given_is_dropped(linear):
+    kinds = "gaussian_blur:to=3,default,brightness:to=-0.5,brightness:to=0.5,occlusion:to=0.02"
+    sweeps = brinell.evaluate(linear, linear.data, only="natural", corruptions=kinds).summary.natural
+    assert sweeps["gaussian_blur"].curve[-1].strength == 3
+    assert (sweeps["brightness"].curve[0].strength, sweeps["brightness 2"].curve[-1].strength) == (-0.5, 0.5)
+    assert len({point.text for point in sweeps["occlusion"].curve}) == 7
+
+
+def test_an_edited_constant_does_not_resume(linear, tmp_path):
+    def run(gain):
+        file = tmp_path / f"own{gain}.py"
+        file.write_text(f"G = {gain}\ndef lift(s):\n    return G * s\ndef dark(x, s):\n    return x - lift(s)\n")
+        brinell.evaluate(linear, linear.data, only="natural", corruptions=f"{file}:dark", out=tmp_path / "run")
+
+    run(0)
+    with pytest.raises(brinell.InputError, match="differs in its"):
+        run(1)

@@ -146,9 +146,7 @@ class Race:
         before = pool.point
         pool.step(search, gradient)
         promised = own - (gradient * (pool.point - before)).flatten(1).sum(1).float()
-        pairs.promise(
-            row, pool.rival, promised.where((pool.age <= self._promising_steps) & ~pool.restart, torch.inf)
-        )
+        pairs.promise(row, pool.rival, promised.where((pool.age <= self._promising_steps) & ~pool.restart, torch.inf))
         going = pool.restart & (pool.age < pool.horizon) & ~hopeless
         first_run = ~pool.restart
         going[first_run] = self._earns_a_step(row[first_run], pool.rival[first_run])

@@ -35,10 +35,10 @@ def show_summary(summary: Summary, page: Path) -> None:
     clean = summary.clean
     table.add_row("Clean", percent(clean.accuracy), span(clean.interval), f"{clean.correct:,} of {clean.total:,}")
     lines = _add_attack(table, AttackWords(summary, summary.adversarial)) if summary.adversarial else []
-    weakest = [*weakest_first(summary).items()]
-    for kind, sweep in weakest[:_MOST_SWEEPS]:
+    weakest = [*weakest_first(summary).values()]
+    for sweep in weakest[:_MOST_SWEEPS]:
         worst = worst_point(sweep)
-        knee = f"knee: {knee_text(kind, sweep)}"
+        knee = f"knee: {knee_text(sweep)}"
         table.add_row(
             printable(sweep.title), f"down to {percent(worst.accuracy)}", span(worst.interval), printable(knee)
         )

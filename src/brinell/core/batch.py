@@ -12,6 +12,7 @@ from torch import Tensor
 from brinell.errors import InputError
 
 _RANGE_ROUNDING = 1e-4
+_LUMA = (0.299, 0.587, 0.114)
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,11 @@ def unit_range(images: Tensor) -> Tensor:
 def to_eight_bit(images: Tensor) -> Tensor:
     """Round to the values that an 8-bit file can hold."""
     return (images * 255).round_() / 255
+
+
+def to_grey(images: Tensor) -> Tensor:
+    """Of colour images."""
+    return (images * images.new_tensor(_LUMA)[:, None, None]).sum(1, keepdim=True)
 
 
 def to_bytes(image: Tensor) -> NDArray[np.uint8]:

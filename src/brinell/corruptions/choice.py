@@ -24,13 +24,15 @@ _PLUS = re.compile(r"(?<!=)\+")
 
 
 def choose_kinds(specs: Iterable[Any], importer: Importer) -> dict[str, Corruption]:
-    """By the names that the results will have. A repeated built-in kind takes its later range; others a number."""
+    """By the names that the results will have. A range replaces a kind's default; a second one gets a number."""
     chosen: dict[str, Corruption] = {}
     for given in specs or DEFAULT:
         for spec in _GROUPS.get(given.strip().lower(), [given]) if isinstance(given, str) else [given]:
             name, kind = find_kind(spec, importer)
+            if name in chosen and kind is CORRUPTIONS.get(name):
+                continue
             stem, number = name, 1
-            while name in chosen and kind.code:
+            while name in chosen and chosen[name] is not CORRUPTIONS.get(name):
                 name = f"{stem} {(number := number + 1)}"
             chosen[name] = kind if number == 1 else replace(kind, title=f"{kind.title} {number}")
     return chosen

@@ -1,7 +1,5 @@
 """A user's function as a kind of bad photo."""
 
-import hashlib
-import inspect
 import math
 import random
 from collections.abc import Callable, Iterator
@@ -16,6 +14,7 @@ from torch import Generator, Tensor
 from brinell.core.batch import as_tensor
 from brinell.corruptions.kind import Corruption, fixed
 from brinell.errors import InputError, first_line
+from brinell.fingerprint import fingerprint
 
 _STRENGTHS = (0.1, 0.2, 0.4, 0.6, 0.8, 1.0)
 
@@ -30,7 +29,7 @@ def from_function(function: Any, name: str) -> Corruption:
         partial(_call, function, name),
         (-math.inf, math.inf),
         fixed(*_strengths(function, name)),
-        code=_fingerprint(function),
+        code=fingerprint(function),
     )
 
 
@@ -42,19 +41,6 @@ def _strengths(function: Any, name: str) -> list[float]:
     if not strengths or not all(map(math.isfinite, strengths)):
         raise InputError(f"{name}.strengths cannot be {function.strengths!r}: give a list of numbers other than 0.")
     return strengths
-
-
-def _fingerprint(function: Any) -> str:
-    """Of the source where there is one, so that a run does not resume with an edited function."""
-    inner = getattr(function, "func", function)
-    try:
-        source = inspect.getsource(inner if inspect.isroutine(inner) else type(inner))
-    except (OSError, TypeError):
-        source = getattr(getattr(inner, "__code__", None), "co_code", b"").hex()
-    bound = [*getattr(function, "args", ()), *getattr(function, "keywords", {}).values()]
-    bound += [cell.cell_contents for cell in getattr(inner, "__closure__", None) or ()]
-    plain = [value for value in bound if isinstance(value, int | float | str)]
-    return hashlib.sha256(f"{source}{plain}".encode()).hexdigest()
 
 
 def _call(function: Callable[..., Any], name: str, images: Tensor, dice: Generator, strength: float) -> Tensor:

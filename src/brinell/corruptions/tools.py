@@ -8,7 +8,7 @@ from scipy.fft import next_fast_len
 from torch import Generator, Tensor
 from torch.nn import functional
 
-_LUMA = (0.299, 0.587, 0.114)
+from brinell.core.batch import to_grey
 
 
 def uniform(like: Tensor, dice: Generator, *shape: int, low: float = 0, high: float = 1) -> Tensor:
@@ -26,7 +26,7 @@ def per_image(images: Tensor, dice: Generator, low: float = 0, high: float = 1) 
 def grey(images: Tensor) -> Tensor:
     if images.shape[1] != 3:
         return images.mean(1, keepdim=True)
-    return (images * images.new_tensor(_LUMA)[:, None, None]).sum(1, keepdim=True)
+    return to_grey(images)
 
 
 def paint(images: Tensor, *rgb: float) -> Tensor:

@@ -167,7 +167,8 @@ class _Shard:
         model, batch = self.work.setup.prepared.model, self.work.batch
         changes = (spoilt[flipped] - batch.images[flipped]).square().mean((1, 2, 3)).sqrt()
         slight = changes <= records.SLIGHT_CHANGE
-        if not slight.any():
+        # On a random model, a flip may be the draw and not the change.
+        if not slight.any() or model.draws > 1:
             return
         logits = model.logits(spoilt[flipped[slight]])
         sureness = confidence_log_odds(logits, model.sigmoid_per_class).sigmoid()

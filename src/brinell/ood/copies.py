@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from brinell.core.batch import to_grey
+
 _SIDE, _COLOUR_SIDE = 24, 12
-_LUMA = (0.299, 0.587, 0.114)
 _LEAST_CONTRAST = 1e-3
 _LEAST_CORRELATION, _MOST_COLOUR_CHANGE = 0.9, 0.25
 # A difference is a share of the contrast. Up to the first, a pair must be twice as close as the
@@ -33,7 +34,7 @@ class Thumbnails(NamedTuple):
     @classmethod
     def of(cls, images: Tensor) -> "Thumbnails":
         small = _shrunk(images.float(), _SIDE).cpu()
-        grey = (small * torch.tensor(_LUMA).view(3, 1, 1)).sum(1, keepdim=True) if small.shape[1] == 3 else small
+        grey = to_grey(small) if small.shape[1] == 3 else small
         flat = grey.flatten(1).std(1, correction=0, keepdim=True) < _LEAST_CONTRAST
         return cls(grey, _shrunk(small, _COLOUR_SIDE).flatten(1), _unit(grey).masked_fill(flat, 0))
 

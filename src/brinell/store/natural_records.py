@@ -34,10 +34,13 @@ def usual_text(kind: str, strength: float) -> str:
     """A strength in words, from its kind's name alone. A chain's strength is a share."""
     if strength == 0:
         return "none"
+    kind = kind.partition(" ")[0]
     if kind in ("jpeg", "jpeg_compression"):
-        return f"quality {100 - strength:g}"
+        return f"quality {round(100 - strength)}"
     other = "{:.0%}" if "+" in kind else "{:g}"
-    return next((form for form, kinds in _FORMS.items() if kind in kinds.split()), other).format(strength)
+    form = next((form for form, kinds in _FORMS.items() if kind in kinds.split()), other)
+    needs_decimal = abs(strength) < 0.1 and round(strength, 2) != round(strength, 3)
+    return (form.replace(".0%", ".1%") if needs_decimal else form).format(strength)
 
 
 def sample_name(kind: str, column: int) -> str:

@@ -1,7 +1,5 @@
 """A user's function as an attack. Nothing that it returns is taken on trust."""
 
-import functools
-import hashlib
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +13,7 @@ from brinell.core.norms import Norm
 from brinell.core.search import Search
 from brinell.eps import within
 from brinell.errors import InputError, first_line
+from brinell.fingerprint import fingerprint
 
 REQUIRED = ("model", "images", "labels", "eps")
 OFFERED = ("norm", "target", "wanted", "seed")
@@ -63,7 +62,7 @@ class Plugin(Method):
         return False
 
     def describe(self, norm: Norm | str) -> str:
-        digest = hashlib.sha256(_code(self.function).encode()).hexdigest()[:8]
+        digest = fingerprint(self.function)[:8]
         return f"The plug-in {self.name} (code {digest}), which sets its own loss, steps and restarts."
 
     def _attack(self, search: Search, rows: Tensor, eps: Tensor) -> None:
@@ -130,23 +129,3 @@ def _judge(search: Search, rows: Tensor, points: Tensor, eps: Tensor) -> None:
     moved = allowed & (size > 0)
     if moved.any():
         search.query(rows[moved], points[moved])
-
-
-def _code(function: Any) -> str:
-    """Its source or bytecode, with the plain values that are bound to it."""
-    if isinstance(function, functools.partial):
-        return _code(function.func) + _plain([*function.args, *function.keywords, *function.keywords.values()])
-    if inspect.ismethod(function):
-        return _code(function.__func__) + _plain(getattr(function.__self__, "__dict__", {}).values())
-    if not inspect.isfunction(function):
-        return _code(function.__call__) if inspect.ismethod(function.__call__) else type(function).__qualname__
-    try:
-        text = inspect.getsource(function)
-    except OSError:
-        text = function.__code__.co_code.hex() + _plain([*function.__code__.co_consts, *function.__code__.co_names])
-    bound = inspect.getclosurevars(function)
-    return text + _plain([*(function.__defaults__ or ()), *bound.nonlocals.values(), *bound.globals.values()])
-
-
-def _plain(values: Any) -> str:
-    return repr([value for value in values if isinstance(value, int | float | str)])

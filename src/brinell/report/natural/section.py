@@ -7,6 +7,7 @@ from typing import Any
 from brinell.analysis.natural.layout import AbsurdPrediction, Sweep
 from brinell.analysis.summary import Summary
 from brinell.report.natural import charts, wording
+from brinell.report.wording import class_title
 from brinell.store.natural_records import CLEAN_PICTURE, FLIP_PICTURE, is_small, sample_name
 from brinell.store.records import EXAMPLES
 from brinell.store.run import Run
@@ -55,7 +56,7 @@ def _strip(run: Run, kind: str, sweep: Sweep) -> list[Sample]:
         column = columns.index(point.strength)
         for position, picture in run.blobs.get(sample_name(kind, column), {}).items():
             answer = run.natural[kind][position, column - 1] if column else run.clean.predictions[position]
-            name, right = wording.class_text(run.class_name(answer)), answer == run.clean.labels[position]
+            name, right = class_title(run.class_name(answer)), answer == run.clean.labels[position]
             samples.append(Sample(_source(picture), point.text if column else "clean", name, right))
     return samples
 

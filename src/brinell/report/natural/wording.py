@@ -3,12 +3,9 @@
 from brinell.analysis.natural.knee import LEAST_LOSS
 from brinell.analysis.natural.layout import Direction, FloorCrossing, KneeRange, Sweep, SweepPoint
 from brinell.analysis.summary import Summary
-from brinell.report.wording import percent
-from brinell.store.natural_records import usual_text
+from brinell.report.wording import class_title, percent
 
 _MOST_NAMED = 3
-
-strength_text = usual_text
 
 
 def point_at(sweep: Sweep, strength: float) -> SweepPoint:
@@ -23,11 +20,7 @@ def weakest_first(summary: Summary) -> dict[str, Sweep]:
     return dict(sorted(summary.natural.items(), key=lambda entry: worst_point(entry[1]).correct))
 
 
-def class_text(name: str) -> str:
-    return f"class {name}" if name.isdigit() else name
-
-
-def knee_text(_kind: str, sweep: Sweep) -> str:
+def knee_text(sweep: Sweep) -> str:
     texts = [_knee_place(sweep, way, knee) for way, knee in sweep.knees.items() if knee is not None]
     clean = point_at(sweep, 0).correct
     unproven = clean - worst_point(sweep).correct > LEAST_LOSS * clean
@@ -89,7 +82,7 @@ def sweep_sentence(kind: str, sweep: Sweep) -> str:
         f"{percent(worst.accuracy)} ({clean.correct:,} to {worst.correct:,} of {clean.total:,})"
     )
     if sweep.knee is not None:
-        text += f"; the knee is {'at ' * bool(sweep.knee)}{knee_text(kind, sweep)}"
+        text += f"; the knee is {'at ' * bool(sweep.knee)}{knee_text(sweep)}"
     if (crossings := _crossings(sweep)) and crossings[0].strength:
         text += f"; it first goes below your floor at {point_at(sweep, crossings[0].strength).text}"
     return f"{text}."
@@ -102,8 +95,8 @@ def absurd_sentence(summary: Summary) -> str | None:
     sweep = summary.natural[example.kind]
     return (
         f"A slight change made {images.count:,} of {images.total:,} right answers confidently wrong: with "
-        f"{sweep.title} at {point_at(sweep, example.strength).text}, {class_text(example.label)} was read as "
-        f"{class_text(example.prediction)} with {percent(example.confidence)} confidence."
+        f"{sweep.title} at {point_at(sweep, example.strength).text}, {class_title(example.label)} was read as "
+        f"{class_title(example.prediction)} with {percent(example.confidence)} confidence."
     )
 
 

@@ -61,4 +61,4 @@ def _sweep_line(summary: Summary, kind: str) -> Line:
     worst = worst_point(sweep)
     errors = next(found for found in summary.errors.natural[kind] if found.strength == worst.strength)
     title = f"{sweep.title}, {worst.text}"
-    return Line(title, worst.accuracy, worst.interval, knee_text(kind, sweep), errors)
+    return Line(title, worst.accuracy, worst.interval, knee_text(sweep), errors)
