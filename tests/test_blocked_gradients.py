@@ -200,7 +200,7 @@ def test_a_whole_forward_with_gradients_off_keeps_the_fast_copy(convnet, switch)
     net, images, _ = convnet
     blocked = switch()(lambda x: net(x))
     assert_bridged(blocked, net, images, "switched off")
-    assert prepared(blocked, images).stand_in.endswith("rearranged for speed")
+    assert prepared(blocked, images).model.source.endswith("rearranged for speed")
 
 
 @pytest.mark.parametrize("name", ["round", "uint8", "detach", "numpy", "zero backward", "table"])

@@ -190,7 +190,7 @@ def test_the_share_of_resamples_with_a_knee_matches_a_plain_bootstrap(counts):
 
 def test_a_fall_on_few_images_is_not_called_the_absence_of_a_knee():
     sweeps = evaluate(data=(LEVELS[:3], [0] * 3), corruptions=[dim, "blur"]).natural
-    assert [wording.knee_text(*entry) for entry in sweeps.items()] == ["too few images", "none in range"]
+    assert [*map(wording.knee_text, sweeps.values())] == ["too few images", "none in range"]
 
 
 def test_no_range_that_was_given_is_dropped(linear):
