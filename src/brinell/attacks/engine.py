@@ -8,6 +8,7 @@ from torch import Tensor
 
 from brinell.attacks import random_stage
 from brinell.attacks.descent import FIRST_RUN_STEPS
+from brinell.attacks.finish import finish
 from brinell.attacks.probes import Probe
 from brinell.attacks.race import Race
 from brinell.attacks.refine import tighten
@@ -72,7 +73,7 @@ class Engine:
         if self._in_doubt(probe):
             self._adapt(probe)
         else:
-            self._finish(race)
+            self._run_out(race)
         if search.model.bare is not None:
             with search.model.using(search.model.bare, faithful=False):
                 self._race(usual_stride(search.norm)).run(restarts=False)
@@ -81,7 +82,7 @@ class Engine:
     def _race(self, stride: Stride) -> Race:
         return Race(self.search, stride, self.on_progress, _WIDER if self.wider else 1)
 
-    def _finish(self, race: Race) -> None:
+    def _run_out(self, race: Race) -> None:
         race.run(restarts=not self.quick)
         if self.distances and self.search.model.draws == 1:
             tighten(self.search)
@@ -105,16 +106,16 @@ class Engine:
         if gain > (_CLEARLY_BETTER if model.draws == 1 else _CLEARLY_BETTER_IF_RANDOM):
             self.findings.append(_misleading(probe.gradients_are_noisy(), means))
         else:
-            self._finish(probe.race)
+            self._run_out(probe.race)
             stand_in, stride = None, SMOOTHED
             if outdone:
                 found = "A short random search broke images on which gradients had failed."
                 self.findings.append(Finding(kind="random-search", found=found, done=_repeated(_SMOOTHING)))
         with self._using(stand_in):
             race = self._race(stride)
-            self._finish(race)
+            self._run_out(race)
             if not self.quick and model.draws == 1:
-                random_stage.finish_at_random(self.search, race.pairs)
+                finish(self.search, race.pairs)
             self._check_adapted(Probe.run_on(race))
             race.run(restarts=not self.quick)
 

@@ -90,8 +90,10 @@ SMOOTHED = Stride(
     ),
     smoothed=True,
     restart_steps=40,
-    luck=0.2,
+    luck=0.23,
 )
+
+SETTLING = Stride((Attempt(0.5, 0.3, 0.05, from_best=True, softness=0.3),) * 2, smoothed=True, restart_steps=20)
 
 
 def usual_stride(norm: Norm) -> Stride:
