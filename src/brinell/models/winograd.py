@@ -11,7 +11,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from brinell.core.model import Forward, Model
@@ -126,10 +125,12 @@ def _convolve(images: Tensor, kernels: Tensor, bias: Tensor | None) -> Tensor:
     rows, columns = _tiles(height), _tiles(width)
     result = images.new_empty(count, rows, _TILE, columns, _TILE, outputs)
     size = max(_CHUNK // images[0].numel(), _CHUNK_TILES // (rows * columns), 1)
+    # Every chunk goes into one frame, whose border stays zero.
+    frame = images.new_zeros(min(size, count), rows * _TILE + 2, columns * _TILE + 2, inputs)
+    windows = frame.unfold(1, _WINDOW, _TILE).unfold(2, _WINDOW, _TILE).permute(4, 5, 0, 1, 2, 3)
     for part, target in zip(images.permute(0, 2, 3, 1).split(size), result.split(size), strict=True):
-        padded = functional.pad(part, (0, 0, 1, columns * _TILE - width + 1, 1, rows * _TILE - height + 1))
-        windows = padded.unfold(1, _WINDOW, _TILE).unfold(2, _WINDOW, _TILE).permute(4, 5, 0, 1, 2, 3)
-        spectrum = _product(_INPUT, windows.reshape(_WINDOW**2, -1)).view(_WINDOW**2, -1, inputs)
+        frame[: len(part), 1 : height + 1, 1 : width + 1] = part
+        spectrum = _product(_INPUT, windows[:, :, : len(part)].reshape(_WINDOW**2, -1)).view(_WINDOW**2, -1, inputs)
         tiles = _product(_OUTPUT, _product(spectrum, kernels).flatten(1))
         tiles = tiles.view(_TILE, _TILE, len(part), rows, columns, outputs)
         torch.add(tiles.permute(2, 3, 0, 4, 1, 5), 0 if bias is None else bias, out=target)
