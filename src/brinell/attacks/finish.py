@@ -7,6 +7,7 @@ from brinell.attacks.descent import Descents
 from brinell.attacks.pairs import Pairs
 from brinell.attacks.square import Square
 from brinell.attacks.strides import SETTLING
+from brinell.core.norms import pick
 from brinell.core.search import Search
 
 _SCORE, _NARROWING = 0.4, 1.4
@@ -43,7 +44,8 @@ def _settle(search: Search, rows: Tensor, points: Tensor) -> tuple[Tensor, Tenso
     pool.as_restarts(search, torch.ones_like(rows), torch.full_like(rows, SETTLING.restart_steps), points)
     for _ in range(SETTLING.restart_steps):
         logits, gradient = pool.measure(search)
-        better = goal.margin(logits) < lowest
-        points, lowest = pool.point.where(better.view(-1, 1, 1, 1), points), goal.margin(logits).where(better, lowest)
+        margin = goal.margin(logits)
+        better = margin < lowest
+        points, lowest = pick(better, pool.point, points), margin.where(better, lowest)
         pool.step(search, gradient)
     return points, lowest

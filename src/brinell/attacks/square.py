@@ -7,7 +7,7 @@ from torch import Tensor
 
 from brinell.attacks.screening import screen
 from brinell.attacks.square_moves import moves_for
-from brinell.core.norms import per_image
+from brinell.core.norms import per_image, pick
 from brinell.core.search import Search
 
 FIRST_AREA = 0.8
@@ -70,7 +70,7 @@ class Square:
         # A distant target's margin follows one leader at a time; its odds reward every kind of progress.
         cost = -self._goal.log_odds(logits) if self._goal.aimed else margin
         better = cost < self._cost
-        self._change = change.where(better.view(-1, 1, 1, 1), self._change)
+        self._change = pick(better, change, self._change)
         self._cost, self.lowest = cost.where(better, self._cost), margin.fmin(self.lowest)
 
     def _pass_on_broken(self) -> None:

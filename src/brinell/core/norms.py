@@ -23,6 +23,11 @@ def per_image(values: Tensor, like: Tensor) -> Tensor:
     return values.to(like.dtype).view(-1, *[1] * (like.ndim - 1))
 
 
+def pick(chosen: Tensor, these: Tensor, others: Tensor) -> Tensor:
+    """Choose between two tensors image by image."""
+    return these.where(chosen.view(-1, *[1] * (these.ndim - 1)), others)
+
+
 def room(images: Tensor, direction: Tensor) -> Tensor:
     """How far each pixel can move in its direction before it leaves [0, 1]."""
     return ((direction > 0).to(images.dtype) - images).abs_()

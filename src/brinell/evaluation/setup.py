@@ -83,7 +83,7 @@ def set_up(model: Any, data: Any, config: Config) -> Iterator[Setup]:
             output=config.output,
             has_gradients=prepared.model.stand_in is not None,
             gradients=prepared.model.source,
-            unstable=prepared.unstable,
+            unstable=prepared.model.unstable,
             random=prepared.model.draws > 1,
             preprocess=network.preprocess.name if network.preprocess else None,
         )

@@ -30,10 +30,6 @@ class Prepared:
     output_kind: OutputKind
     probe_logits: Tensor
 
-    @property
-    def unstable(self) -> bool:
-        return self.model.unstable
-
 
 def prepare(network: Network, modules: list[nn.Module], images: Tensor, config: Config) -> Prepared:
     """Call inside `isolated`, with the modules that it yields."""

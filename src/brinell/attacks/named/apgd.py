@@ -8,11 +8,11 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from brinell.attacks.named.attempt import Attempt, pick
+from brinell.attacks.named.attempt import Attempt
 from brinell.attacks.named.geometry import ascend, noise
 from brinell.attacks.named.losses import IN_WORDS, LOSSES, Loss, logit_ratio
-from brinell.attacks.named.method import Count, GivesUp, counted, each_target, name_of, survivors
-from brinell.core.norms import L1, Norm, per_image, room
+from brinell.attacks.named.method import Count, GivesUp, Stepwise, counted, each_target, name_of, survivors
+from brinell.core.norms import L1, Norm, per_image, pick, room
 from brinell.core.search import Search
 
 _NEW_STEP_WEIGHT = 0.75
@@ -135,13 +135,9 @@ class _Sparse(_Climb):
         return (self.best != self.images).flatten(1).sum(1)
 
 
-class _Apgd(GivesUp):
+class _Apgd(Stepwise, GivesUp):
     steps: Count = 100
     restarts: Count = 1
-
-    @property
-    def single_step(self) -> bool:
-        return self.steps == 1
 
     def _climb_in_words(self, norm: Norm | str) -> str:
         size = "sparse, from eps down, in balls of 3, 2 and 1 eps" if name_of(norm) == L1.name else "from 2 eps down"

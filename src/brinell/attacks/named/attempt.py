@@ -6,7 +6,7 @@ from torch import Tensor
 from brinell.attacks.named.losses import Aim, Loss, way_left
 from brinell.attacks.named.patience import FAR, Patience, may_give_up
 from brinell.attacks.screening import screen
-from brinell.core.norms import per_image
+from brinell.core.norms import per_image, pick
 from brinell.core.search import Search
 from brinell.eps import within
 
@@ -108,8 +108,3 @@ class Attempt:
             for name, value in vars(self).items():
                 if isinstance(value, Tensor | Aim):
                     setattr(self, name, value[index])
-
-
-def pick(chosen: Tensor, these: Tensor, others: Tensor) -> Tensor:
-    """Choose between two tensors image by image."""
-    return these.where(chosen.view(-1, *[1] * (these.ndim - 1)), others)

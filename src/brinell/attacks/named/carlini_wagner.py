@@ -3,14 +3,14 @@
 import torch
 from torch import Tensor
 
-from brinell.attacks.named.attempt import Attempt, pick
+from brinell.attacks.named.attempt import Attempt
 from brinell.attacks.named.losses import margin
-from brinell.attacks.named.method import Count, GivesUp, MinimumNorm, Positive, counted, name_of
+from brinell.attacks.named.method import Count, GivesUp, MinimumNorm, Positive, Stepwise, counted, name_of
 from brinell.attacks.named.patience import FAR, may_give_up
 from brinell.attacks.named.pgd import Pgd
 from brinell.core.goal import Goal
 from brinell.core.model import Model
-from brinell.core.norms import L2, Norm, per_image
+from brinell.core.norms import L2, Norm, per_image, pick
 from brinell.core.search import Search
 from brinell.errors import InputError
 
@@ -87,7 +87,7 @@ class _WeightSearch(Attempt):
         return (2 * distance / (FAR * slope)).nan_to_num(0, 0, 0)
 
 
-class CarliniWagner(GivesUp, MinimumNorm):
+class CarliniWagner(Stepwise, GivesUp, MinimumNorm):
     """In L-inf and L1 this is what papers quote as C&W there: PGD on its loss."""
 
     family = "cw"
@@ -100,10 +100,6 @@ class CarliniWagner(GivesUp, MinimumNorm):
     @property
     def l2_steps(self) -> int:
         return self.steps or _L2_STEPS
-
-    @property
-    def single_step(self) -> bool:
-        return self.steps == 1
 
     def _in_words(self, norm: Norm | str) -> str:
         if name_of(norm) != L2.name:

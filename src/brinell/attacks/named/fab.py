@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
-from brinell.attacks.named.attempt import Attempt, pick
+from brinell.attacks.named.attempt import Attempt
 from brinell.attacks.named.geometry import shortest_move
 from brinell.attacks.named.losses import margin
-from brinell.attacks.named.method import Count, GivesUp, MinimumNorm, counted, each_target
-from brinell.core.norms import Norm, per_image
+from brinell.attacks.named.method import Count, GivesUp, MinimumNorm, Stepwise, counted, each_target
+from brinell.core.norms import Norm, per_image, pick
 from brinell.core.search import Search
 
 _OVERSHOOT, _MOST_PULL, _BACK_OFF = 1.05, 0.1, 0.9
@@ -45,14 +45,10 @@ class _Approach(Attempt):
         self.points = here.lerp_(clean, per_image(pull, here)).clamp_(0, 1).nan_to_num_()
 
 
-class Fab(GivesUp, MinimumNorm):
+class Fab(Stepwise, GivesUp, MinimumNorm):
     family = "fab"
     steps: Count = 100
     targets: Count = 9
-
-    @property
-    def single_step(self) -> bool:
-        return self.steps == 1
 
     def _in_words(self, norm: Norm | str) -> str:
         return (

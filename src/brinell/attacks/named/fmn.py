@@ -5,10 +5,10 @@ import math
 import torch
 from torch import Tensor
 
-from brinell.attacks.named.attempt import Attempt, pick
+from brinell.attacks.named.attempt import Attempt
 from brinell.attacks.named.losses import margin
-from brinell.attacks.named.method import Count, MinimumNorm, Positive, Share, counted, name_of
-from brinell.core.norms import L2, Norm
+from brinell.attacks.named.method import Count, MinimumNorm, Positive, Share, Stepwise, counted, name_of
+from brinell.core.norms import L2, Norm, pick
 from brinell.core.search import Search
 
 _FIRST_STEP = {"linf": 10.0, "l2": 1.0, "l1": 1.0}
@@ -42,17 +42,13 @@ class _Squeeze(Attempt):
         self.radius = pick(fails, smaller, larger).clamp(0, self.norm.diameter(self.images))
 
 
-class Fmn(MinimumNorm):
+class Fmn(Stepwise, MinimumNorm):
     family = "fmn"
     steps: Count = 200
     step: Positive | None = None
     """The L2 length of the first step, in pixel units."""
     gamma: Share = 0.05
     """The share by which the ball first shrinks or grows."""
-
-    @property
-    def single_step(self) -> bool:
-        return self.steps == 1
 
     def describe(self, norm: Norm | str) -> str:
         return (

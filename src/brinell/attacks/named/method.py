@@ -101,6 +101,14 @@ class GivesUp(Method):
     def _in_words(self, norm: Norm | str) -> str: ...
 
 
+class Stepwise(Method):
+    """Has a setting `steps`, at 1 of which it is only a probe."""
+
+    @property
+    def single_step(self) -> bool:
+        return bool(self.model_dump()["steps"] == 1)
+
+
 class MinimumNorm(Method):
     """Seeks each image's closest failure, so one run serves the grid. An image leaves once that is within eps."""
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from brinell.attacks.named.attempt import Attempt
 from brinell.attacks.named.geometry import ascend, noise
 from brinell.attacks.named.losses import IN_WORDS, LOSSES, LossName
-from brinell.attacks.named.method import Count, GivesUp, Method, Positive, counted, survivors
+from brinell.attacks.named.method import Count, GivesUp, Method, Positive, Stepwise, counted, survivors
 from brinell.core.norms import Norm, per_image
 from brinell.core.search import Search
 from brinell.eps import ROUNDING
@@ -62,7 +62,7 @@ class Fgsm(Method):
         _Walk(search, rows, eps, LOSSES[self.loss]).run(steps=1, step=1, patient=True)
 
 
-class Bim(GivesUp):
+class Bim(Stepwise, GivesUp):
     family = "bim"
     steps: Count = 20
     step: Positive = 0.25
@@ -78,10 +78,6 @@ class Bim(GivesUp):
                 "give step as a share of eps, such as 1/4, or take more steps."
             )
         return self
-
-    @property
-    def single_step(self) -> bool:
-        return self.steps == 1
 
     def _in_words(self, norm: Norm | str) -> str:
         return f"BIM on {self._walk_in_words()} from the clean image, with no restarts"
