@@ -7,14 +7,47 @@ from brinell.errors import InputError
 
 if TYPE_CHECKING:
     from brinell.api.attack import AttackResult, attack
+    from brinell.api.certify import Certificates, Smoothed, certify
     from brinell.api.check import Check, check
+    from brinell.api.compare import Comparison, compare
     from brinell.api.corrupt import corrupt
     from brinell.api.evaluate import evaluate
+    from brinell.api.harden import Hardened, harden
+    from brinell.api.replay import Replay, replay
     from brinell.api.results import Results, open_run
 
-__all__ = ["AttackResult", "Check", "InputError", "Results", "attack", "check", "corrupt", "evaluate", "open_run"]
+__all__ = [
+    "AttackResult",
+    "Certificates",
+    "Check",
+    "Comparison",
+    "Hardened",
+    "InputError",
+    "Replay",
+    "Results",
+    "Smoothed",
+    "attack",
+    "certify",
+    "check",
+    "compare",
+    "corrupt",
+    "evaluate",
+    "harden",
+    "open_run",
+    "replay",
+]
 
-_HOMES = {"AttackResult": "attack", "Check": "check", "Results": "results", "open_run": "results"}
+_HOMES = {
+    "AttackResult": "attack",
+    "Certificates": "certify",
+    "Check": "check",
+    "Comparison": "compare",
+    "Hardened": "harden",
+    "Replay": "replay",
+    "Results": "results",
+    "Smoothed": "certify",
+    "open_run": "results",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from brinell.analysis.certified.checklist import certified_gaps
 from brinell.analysis.natural.figures import natural_gaps
 from brinell.analysis.statistics import shown_above
 from brinell.analysis.summary import Adversarial, Audit, Summary
@@ -89,7 +90,7 @@ def not_tested(run: Run) -> list[str]:
     return [
         *gaps,
         "Patches and printed attacks.",
-        "Proof of robustness: an image that survived this search may still be breakable.",
+        *certified_gaps(run),
         *natural_gaps(run),
         *unknown_gaps(run),
         "Whether the test images resemble production" + ("." if run.header.shifted else " (see --shifted)."),

@@ -1,15 +1,18 @@
 """The eight questions to ask of any robustness figure, answered from what the run did."""
 
+from brinell.analysis.certified.checklist import certification_answer
 from brinell.analysis.summary import Adversarial, CheckItem
 from brinell.errors import some
 from brinell.store.records import Header
+from brinell.store.run import Run
 
 _ENOUGH_RADII = 3
 
 
-def checklist(header: Header, adversarial: Adversarial | None) -> list[CheckItem]:
+def checklist(run: Run, adversarial: Adversarial | None) -> list[CheckItem]:
+    header = run.header
     answers = _about_attack(header, adversarial) if adversarial else {}
-    answers["certification"] = False, "No lower bound was proved, so accuracy under attack is only an upper bound."
+    answers["certification"] = certification_answer(run)
     answers["unknown inputs"] = (
         (True, f"Tested on {some([*header.ood])}.")
         if header.ood and not header.ood_generated

@@ -1,10 +1,14 @@
 """Compute a run's summary."""
 
 from brinell.analysis.adversarial import adversarial_figures
+from brinell.analysis.cases.figures import case_doubts, case_figures
 from brinell.analysis.caveats import cautions, doubts, not_tested, shifted_doubts
+from brinell.analysis.certified.figures import certified_doubts, certified_figures
 from brinell.analysis.checklist import checklist
 from brinell.analysis.natural.figures import natural_figures
+from brinell.analysis.outsider.figures import outsider_doubts, outsider_figures
 from brinell.analysis.risk.figures import risk_figures
+from brinell.analysis.served.figures import served_doubts, served_figures
 from brinell.analysis.statistics import accuracy_of
 from brinell.analysis.summary import Clean, Measured, Summary
 from brinell.analysis.unknown.figures import unknown_cautions, unknown_figures
@@ -14,17 +18,29 @@ from brinell.store.run import Run
 def summarise(run: Run, shifted: Summary | None = None) -> Summary:
     header, right = run.header, run.clean.predictions == run.clean.labels
     adversarial, unknown = adversarial_figures(run, right), unknown_figures(run)
-    of_shifted = [*shifted_doubts(shifted)]
+    outsider, certified = outsider_figures(run, adversarial), certified_figures(run, adversarial)
+    cases, served = case_figures(run), served_figures(run)
+    of_parts = [
+        *certified_doubts(certified),
+        *outsider_doubts(outsider),
+        *case_doubts(cases),
+        *served_doubts(served),
+        *shifted_doubts(shifted),
+    ]
     measured = Measured(
-        status="inconclusive" if any(doubts(header, adversarial)) or of_shifted else "done",
-        cautions=[*cautions(run, adversarial), *unknown_cautions(unknown), *of_shifted],
+        status="inconclusive" if any(doubts(header, adversarial)) or of_parts else "done",
+        cautions=[*cautions(run, adversarial), *unknown_cautions(unknown), *of_parts],
         clean=Clean(**accuracy_of(right), no_answer=int((run.clean.predictions < 0).sum())),
         adversarial=adversarial,
-        checklist=checklist(header, adversarial),
+        checklist=checklist(run, adversarial),
         not_tested=not_tested(run),
         seconds=round(sum(piece.seconds for piece in run.pieces), 1),
         **dict(natural_figures(run, right)),
         **dict(unknown),
+        **dict(outsider),
+        **dict(certified),
+        **dict(cases),
+        **dict(served),
         **header.model_dump(include={"model", "data", "note", "seed", "started", "reused", "device", "versions"}),
     )
     return Summary(**dict(measured), **dict(risk_figures(run, measured)), shifted=shifted)

@@ -2,9 +2,13 @@
 
 from typing import Literal
 
+from brinell.analysis.cases.layout import CaseFigures
+from brinell.analysis.certified.layout import CertifiedFigures
 from brinell.analysis.layout import Accuracy, Interval, Record
 from brinell.analysis.natural.layout import NaturalFigures
+from brinell.analysis.outsider.layout import OutsiderFigures
 from brinell.analysis.risk.layout import RiskFigures
+from brinell.analysis.served.layout import ServedFigures
 from brinell.analysis.unknown.layout import UnknownFigures
 from brinell.findings import Finding
 from brinell.store.data_record import DataRecord
@@ -99,7 +103,7 @@ class CheckItem(Record):
     answer: str
 
 
-class Measured(UnknownFigures, NaturalFigures):
+class Measured(ServedFigures, CaseFigures, CertifiedFigures, OutsiderFigures, UnknownFigures, NaturalFigures):
     """Every figure but those that weigh the others."""
 
     format: Literal[1] = 1

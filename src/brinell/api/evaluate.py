@@ -7,11 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from brinell.api.gating import with_gate
 from brinell.api.results import SHIFTED_FOLDER, Results
 from brinell.config import make_config
+from brinell.evaluation.case_stage import keep_cases
 from brinell.evaluation.header import make_header
 from brinell.evaluation.plan import piece_count
 from brinell.evaluation.sanity import sample_accuracy
+from brinell.evaluation.served_stage import announce_queries, record_queries
 from brinell.evaluation.setup import Setup, set_up
 from brinell.evaluation.shifted import for_shifted_set
 from brinell.evaluation.task import Digests
@@ -44,9 +47,9 @@ def evaluate(
     if folder:
         check_run_folder(folder)
     with ExitStack() as stack:
-        setups = [stack.enter_context(set_up(model, data, settings))]
+        setups = [stack.enter_context(set_up(model, data, settings, folder))]
         if settings.shifted is not None:
-            setups.append(stack.enter_context(set_up(model, settings.shifted, for_shifted_set(setups[0]))))
+            setups.append(stack.enter_context(set_up(model, settings.shifted, for_shifted_set(setups[0]), folder)))
         # Whatever can be refused is refused before anything is written.
         parts = [_Part.read(setup, *where) for setup, where in zip(setups, _places(folder, on_progress), strict=False)]
         stores = [stack.enter_context(open_store(part.folder, write=True)) for part in parts]
@@ -57,7 +60,10 @@ def evaluate(
         with _logging_to(folder):
             for part, store in zip(parts, stores, strict=True):
                 log.info("Started: %s", part.header.model_dump_json(exclude={"classes", "costs"}))
+                announce_queries(part.setup)
                 run_rounds(part.setup, part.digests, store, part.on_progress)
+                keep_cases(part.setup, store, part.on_progress)
+                record_queries(part.setup, store)
             results = Results.of(folder, *map(read_run, stores))
             if folder:
                 results.write_report()
@@ -79,7 +85,8 @@ class _Part:
     def read(cls, setup: Setup, folder: Path | None, on_progress: OnProgress) -> "_Part":
         digests = read_digests(setup, on_progress)
         sample_accuracy(setup)
-        return cls(setup, folder, on_progress, digests, make_header(setup, digests, piece_count(setup)))
+        header = with_gate(make_header(setup, digests, piece_count(setup)), setup.config)
+        return cls(setup, folder, on_progress, digests, header)
 
 
 def _places(folder: Path | None, on_progress: OnProgress) -> list[tuple[Path | None, OnProgress]]:

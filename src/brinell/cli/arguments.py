@@ -5,25 +5,13 @@ from importlib import metadata
 from typing import NoReturn
 
 from brinell.config import Config
+from brinell.config.cases import ReplayOptions
+from brinell.config.fields import Flag, Options
+from brinell.config.harden import HardenOptions
 from brinell.errors import InputError
 
-_PLACEHOLDERS = {
-    "ood": "DATA",
-    "train": "DATA",
-    "shifted": "DATA",
-    "costs": "FILE",
-    "weights": "FILE",
-    "classes": "FILE",
-    "floor": "SHARE",
-    "severe_limit": "SHARE",
-    "limit": "N",
-    "seed": "N",
-    "batch_size": "N",
-    "target": "CLASS",
-    "benign": "CLASSES",
-    "malicious": "CLASSES",
-    "preprocess": "FILE:FUNCTION",
-}
+_MODEL = "net.onnx, timm:NAME, hf:NAME, torchvision:NAME, file.py:factory or a URL."
+_DATA = "A folder of class folders, a CSV or TSV of file and label, or an .npz."
 
 
 class _Parser(argparse.ArgumentParser):
@@ -35,7 +23,7 @@ def make_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="brinell",
         description="Test how far attacks, bad photos and unknown inputs can push an image classifier.",
-        epilog="Exit status: 0 done, 2 bad input, 3 inconclusive.",
+        epilog="Exit status: 0 done, 1 the gate failed, 2 bad input, 3 inconclusive.",
     )
     parser.add_argument("--version", action="version", version=f"brinell {metadata.version('brinell')}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -45,6 +33,7 @@ def make_parser() -> argparse.ArgumentParser:
 
     demo = command("demo", "Run the whole job on a built-in example, offline.")
     demo.add_argument("--out", metavar="RUN", default="runs/demo", help="The run's folder (default: runs/demo).")
+    demo.add_argument("--harden", action="store_true", help="Then harden the model from the findings, and compare.")
     check = command("check", "Check a set-up in seconds, and estimate how long a run would take.")
     check.add_argument("--out", metavar="RUN", help="The folder that the run would use. Nothing is written.")
     check.add_argument(
@@ -61,21 +50,34 @@ def make_parser() -> argparse.ArgumentParser:
     report = command("report", "Write the report again from a stored run. No model is needed.")
     report.add_argument("run", metavar="RUN", help="A folder written by evaluate.")
     report.add_argument("--no-pictures", action="store_true", help="Write a page that shows none of your images.")
+    compare = command("compare", "Compare two or more runs on the same images.")
+    compare.add_argument("runs", metavar="RUN", nargs="+", help="Folders written by evaluate, the oldest first.")
+    replay = command("replay", "Replay a case library against a model, and attack its images afresh.")
+    replay.add_argument("cases", metavar="CASES", help="A folder written by evaluate --cases.")
+    replay.add_argument("model", metavar="MODEL", help=_MODEL)
+    _add_options(replay, ReplayOptions)
+    harden = command("harden", "Train a more robust model. The same command again resumes the training.")
+    harden.add_argument("model", metavar="MODEL", help="As for evaluate, but not a URL.")
+    harden.add_argument("train", metavar="TRAIN", help=_DATA)
+    harden.add_argument("--out", metavar="DIR", required=True, help="A new or empty folder for the new model.")
+    _add_options(harden, HardenOptions)
     return parser
 
 
 def _add_run_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "model", metavar="MODEL", help="net.onnx, timm:NAME, hf:NAME, torchvision:NAME or file.py:factory."
-    )
-    parser.add_argument(
-        "data", metavar="DATA", help="A folder of class folders, a CSV or TSV of file and label, or an .npz."
-    )
+    parser.add_argument("model", metavar="MODEL", help=_MODEL)
+    parser.add_argument("data", metavar="DATA", help=_DATA)
+    _add_options(parser, Config)
+
+
+def _add_options(parser: argparse.ArgumentParser, kind: type[Options]) -> None:
+    """A name's last underscore, as in from_, is left out of its flag."""
     parser.add_argument("--config", metavar="FILE", help="A TOML file of these options. Flags override it.")
-    for name, field in Config.model_fields.items():
-        flag, text = "--" + name.replace("_", "-"), (field.description or "").replace("%", "%%")
+    for name, field in kind.model_fields.items():
+        flag, typed = "--" + name.rstrip("_").replace("_", "-"), Flag.of(field)
+        text = (field.description or "").replace("%", "%%")
         if field.annotation is bool:
-            parser.add_argument(flag, action="store_true", default=None, help=text)
+            parser.add_argument(flag, dest=name, action="store_true", default=None, help=text)
         else:
-            action = "append" if name in ("ood", "eps", "attacks", "corruptions") else "store"
-            parser.add_argument(flag, action=action, metavar=_PLACEHOLDERS.get(name), help=text)
+            action = "append" if typed.repeats else "store"
+            parser.add_argument(flag, dest=name, action=action, metavar=typed.placeholder, help=text)

@@ -3,19 +3,18 @@
 import sqlite3
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 
 from brinell.cli.arguments import make_parser
+from brinell.cli.status import BAD_INPUT, INCONCLUSIVE, INTERRUPTED
 from brinell.errors import InputError, printable
-
-BAD_INPUT, INCONCLUSIVE, INTERRUPTED = 2, 3, 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     try:
         options = vars(make_parser().parse_args(arguments))
-        from brinell.cli import commands  # noqa: PLC0415 - not needed for --help
-
-        return 0 if getattr(commands, options.pop("command"))(**options) else INCONCLUSIVE
+        status: int = import_module(f"brinell.cli.commands.{options.pop('command')}").run(**options)
+        return status
     except InputError as error:
         return _fail(str(error), BAD_INPUT)
     except (OSError, sqlite3.OperationalError) as error:

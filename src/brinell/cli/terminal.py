@@ -12,7 +12,10 @@ from brinell.eps import format_eps
 from brinell.errors import printable, some
 from brinell.report import wording
 from brinell.report.attack_wording import AttackWords
+from brinell.report.cases import wording as cases
+from brinell.report.certified import wording as certified
 from brinell.report.natural.wording import knee_text, weakest_first, worst_point
+from brinell.report.outsider import wording as outsider
 from brinell.report.risk.verdict import verdict_sentences
 from brinell.report.unknown.wording import sentences as unknown_sentences
 from brinell.report.wording import percent, span
@@ -44,7 +47,8 @@ def show_summary(summary: Summary, page: Path) -> None:
         )
     if rest := len(weakest[_MOST_SWEEPS:]):
         table.add_row(f"{rest} more in the report")
-    lines += unknown_sentences(summary)[:2]
+    lines += [*outsider.sentences(summary), *certified.sentences(summary)]
+    lines += [*unknown_sentences(summary)[:2], *cases.sentences(summary)]
     if shifted := summary.shifted:
         right = f"{shifted.clean.correct:,} of {shifted.clean.total:,} right ({percent(shifted.clean.accuracy)})"
         lines.append(f"Shifted set: {right} when untouched. {verdict_sentences(shifted)[0]}")

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -58,6 +59,10 @@ class Model:
     """A stand-in for batches that reach a blocking step which the first images did not."""
     sigmoid_per_class: bool = False
     """Whether a class's probability is the sigmoid of its own logit, and not a softmax."""
+    access: Literal["white-box", "scores", "labels"] = "white-box"
+    """What attacks may see. With labels, the logits are 1 for the answer and 0 for every other class."""
+    served: bool = False
+    """Whether each pass is a query to somebody's service."""
     mends_gradients: bool = True
     passes: int = 0
     undefined_gradients: int = 0

@@ -7,8 +7,12 @@ from importlib import metadata
 import torch
 
 from brinell.attacks import engine
+from brinell.evaluation.case_stage import case_header
+from brinell.evaluation.certify_stage import certified_header
 from brinell.evaluation.natural_stage import natural_header
+from brinell.evaluation.outsider_stage import outsider_header
 from brinell.evaluation.risk_stage import risk_header
+from brinell.evaluation.served_stage import served_header
 from brinell.evaluation.setup import Setup
 from brinell.evaluation.task import Digests, data_record
 from brinell.evaluation.unknown_stage import unknown_header
@@ -33,6 +37,10 @@ def make_header(setup: Setup, digests: Digests, pieces: int) -> Header:
         **dict(natural_header(setup)),
         **dict(unknown_header(setup, digests)),
         **dict(risk_header(setup)),
+        **dict(outsider_header(setup)),
+        **dict(certified_header(setup)),
+        **dict(case_header(setup)),
+        **dict(served_header(setup)),
         shifted=config.shifted is not None,
         pieces=pieces,
         remarks=tuple(note for images in setup.datasets.values() for note in images.source.notes),

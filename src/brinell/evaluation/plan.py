@@ -1,32 +1,32 @@
 """The pieces of work that make a run. Each depends only on the settings, its own images and earlier rounds."""
 
 import random
-import time
 from collections.abc import Callable
 from dataclasses import replace
 
 from brinell.attacks import audit
-from brinell.core.batch import Batch, derive_seed
+from brinell.core.batch import derive_seed
 from brinell.evaluation.attack_stages import AttackStage
+from brinell.evaluation.case_stage import case_pieces
+from brinell.evaluation.certify_stage import certify_tasks
 from brinell.evaluation.natural_stage import natural_tasks
 from brinell.evaluation.risk_stage import risk_tasks
 from brinell.evaluation.setup import Setup
 from brinell.evaluation.so_far import SoFar
-from brinell.evaluation.task import Digests, Task, Work, per_shard
+from brinell.evaluation.task import Task, Work, per_shard
 from brinell.evaluation.unknown_stage import answer_tasks
-from brinell.models.isolation import seed_model
-from brinell.progress import OnShare
-from brinell.store.records import AUDIT, PLAIN_PGD, SEARCH, SECOND_AUDIT, WIDER_SEARCH, Piece
+from brinell.store.records import AUDIT, PLAIN_PGD, SEARCH, SECOND_AUDIT, WIDER_SEARCH
 
 
 def rounds(setup: Setup) -> list[Callable[[Setup, SoFar], list[Task]]]:
     if "adversarial" not in setup.config.only:
         return [_first_round]
-    return [_first_round, _second_opinions, _wider_search, _second_audit, risk_tasks]
+    return [_first_round, _second_opinions, _wider_search, _second_audit, risk_tasks, certify_tasks]
 
 
 def piece_count(setup: Setup) -> int:
-    return sum(len(plan(setup, SoFar({}, [], masked=False, audit_found=False))) for plan in rounds(setup))
+    nothing = SoFar({}, [], masked=False, audit_found=False)
+    return sum(len(plan(setup, nothing)) for plan in rounds(setup)) + case_pieces(setup)
 
 
 def _attack(stage: Callable[[AttackStage], None]) -> Callable[[Work], None]:
@@ -64,14 +64,3 @@ def _audit(setup: Setup, so_far: SoFar, stage: str, *, needed: bool) -> Task:
     dice = random.Random(derive_seed(setup.config.seed, stage))  # noqa: S311 - a sample, not a secret
     size = min(audit.sample_size(setup.prepared.model), len(so_far.survivors)) if needed else 0
     return Task(stage, _attack(AttackStage.audit), "", 0, sorted(dice.sample(so_far.survivors, size)))
-
-
-def perform(setup: Setup, task: Task, batch: Batch, digests: Digests, so_far: SoFar, on_progress: OnShare) -> Piece:
-    model, piece = setup.prepared.model, Piece(task.stage, task.shard)
-    seed = derive_seed(setup.config.seed, task.stage, task.shard)
-    seed_model(model.device, seed)
-    batch = Batch(batch.ids, batch.images.to(model.device), batch.labels.to(model.device))
-    passes, started = model.passes, time.perf_counter()
-    task.perform(Work(setup, task.dataset, batch, digests, seed, piece, on_progress, so_far))
-    piece.passes, piece.seconds = model.passes - passes, time.perf_counter() - started
-    return piece

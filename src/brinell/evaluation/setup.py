@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from PIL import Image
@@ -33,6 +34,7 @@ from brinell.store.risk_records import ANY, SEVERITIES, Costs
 @dataclass(frozen=True)
 class Setup:
     config: Config
+    network: Network
     prepared: Prepared
     record: ModelRecord
     labelling: Labelling
@@ -52,7 +54,8 @@ class Setup:
 
 
 @contextmanager
-def set_up(model: Any, data: Any, config: Config) -> Iterator[Setup]:
+def set_up(model: Any, data: Any, config: Config, folder: Path | None = None) -> Iterator[Setup]:
+    """`folder` is the run's, where a served model's queries are counted."""
     with ExitStack() as stack:
         # Data first: a wrong path should not wait for a download.
         source = open_source(data, stack, labelled=True, limit=config.limit)
@@ -62,7 +65,7 @@ def set_up(model: Any, data: Any, config: Config) -> Iterator[Setup]:
             if "ood" in config.only
         }
         training = _open_training(config, stack)
-        network = load_network(model, config)
+        network = load_network(model, config, folder=folder)
         modules = stack.enter_context(isolated(network))
         seed_model(network.device, config.seed)
         test, prepared = _try_shapes(network, modules, source, config)
@@ -99,7 +102,7 @@ def set_up(model: Any, data: Any, config: Config) -> Iterator[Setup]:
             ood = ood or generated_sets(test, config.seed)
             detectors = line_up(prepared, _fitting(network, modules, prepared, labelling, train, config))
         copies = CopySearch(test, train) if train else None
-        yield Setup(config, prepared, record, labelling, threat, costs, test, ood, detectors, copies)
+        yield Setup(config, network, prepared, record, labelling, threat, costs, test, ood, detectors, copies)
 
 
 def _costs(config: Config, labelling: Labelling) -> Costs | None:

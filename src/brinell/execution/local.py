@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 
-from brinell.evaluation.plan import perform, rounds
+from brinell.evaluation.perform import perform
+from brinell.evaluation.plan import rounds
 from brinell.evaluation.setup import Setup
 from brinell.evaluation.so_far import SoFar
 from brinell.evaluation.task import Digests, Task

@@ -18,7 +18,7 @@ from brinell.models.preprocess import load_preprocess
 _FORMS = "net.onnx, timm:NAME, hf:NAME, torchvision:NAME, or file.py:factory with --weights FILE"
 
 
-def load_network(model: Any, config: Config, home: torch.device | None = None) -> Network:
+def load_network(model: Any, config: Config, home: torch.device | None = None, folder: Path | None = None) -> Network:
     """`home` is where the caller's images are, which is where a plain callable is run."""
     if isinstance(model, str | Path):
         network = _load_named(str(model), config, choose_device(config.device))

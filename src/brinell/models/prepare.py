@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_leaves
 from brinell.config import Config, OutputKind
 from brinell.core.model import Model
 from brinell.errors import InputError, first_line
+from brinell.models.access import restrict
 from brinell.models.network import Network
 from brinell.models.randomness import DRAWS, first_and_spread
 from brinell.models.scorer import Scorer
@@ -73,7 +74,7 @@ def prepare(network: Network, modules: list[nn.Module], images: Tensor, config: 
     )
     model.source = choose_stand_in(model, scorer, probe, logits, _FAITHFUL * scale)
     model.passes += scorer.passes
-    return Prepared(model, scorer.kind, logits)
+    return Prepared(restrict(model, config, probe), scorer.kind, logits)
 
 
 def model_hash(network: Network, modules: list[nn.Module], prepared: Prepared) -> str:

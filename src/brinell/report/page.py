@@ -9,7 +9,10 @@ from brinell.analysis.summary import Summary
 from brinell.eps import format_eps
 from brinell.report import charts, wording
 from brinell.report.attack_wording import AttackWords
+from brinell.report.cases.section import cases_section
+from brinell.report.certified.section import certified_section
 from brinell.report.natural.section import natural_section
+from brinell.report.outsider.section import outsider_section
 from brinell.report.risk.section import risk_section
 from brinell.report.unknown.section import unknown_section
 from brinell.store.records import EXAMPLES, Picture
@@ -49,6 +52,9 @@ def render_page(run: Run, summary: Summary, *, pictures: bool) -> str:
         wording=wording,
         natural=natural_section(run, summary),
         unknown_inputs=unknown_section(run, summary),
+        outsider=outsider_section(run, summary),
+        certified=certified_section(run, summary),
+        cases=cases_section(run, summary),
         risk=risk_section(summary),
         words=summary.adversarial and AttackWords(summary, summary.adversarial),
         pictures=pictures,

@@ -12,6 +12,7 @@ from brinell.store.records import Answer, Attacked, Blob, Corrupted, Header, Mea
 
 FORMAT = 2
 STORE_NAME = "run.sqlite"
+LEDGER_NAME = "queries.sqlite"
 
 _APPLICATION_ID = int.from_bytes(b"Brin")
 _TABLES = {
@@ -85,10 +86,17 @@ class Store:
         ]
 
     def rows(self, record: Any, /, **equal: object) -> list[Any]:
+        return [*self.stream(record, **equal)]
+
+    def stream(self, record: Any, /, **equal: object) -> Iterator[Any]:
         """All rows of one record type, by position, whose named columns have the given values."""
         where = " AND ".join(["TRUE", *(f"{column} = :{column}" for column in equal)])
         query = f"SELECT * FROM {_TABLES[record]} WHERE {where} ORDER BY position"  # noqa: S608 - our own names
-        return [record(*row) for row in self._connection.execute(query, equal)]
+        return (record(*row) for row in self._connection.execute(query, equal))
+
+    def names(self, record: type[Measure | Blob]) -> list[str]:
+        query = f"SELECT DISTINCT name FROM {_TABLES[record]}"  # noqa: S608 - our own names
+        return [name for (name,) in self._connection.execute(query)]
 
     def _insert(self, table: str, row: tuple[object, ...]) -> None:
         self._connection.execute(f"REPLACE INTO {table} VALUES ({', '.join('?' * len(row))})", row)  # noqa: S608
@@ -99,8 +107,13 @@ def check_run_folder(folder: Path) -> None:
     if (folder / STORE_NAME).is_file():
         with open_store(folder):
             return
-    if folder.exists() and not (folder.is_dir() and all(item.name == ".DS_Store" for item in folder.iterdir())):
+    if folder.exists() and not (folder.is_dir() and all(map(_harmless, folder.iterdir()))):
         raise InputError(f"--out {folder} holds something other than a run: choose a new or empty folder.")
+
+
+def _harmless(item: Path) -> bool:
+    """A served model is queried, and the queries are counted, before the run is stored."""
+    return item.name == ".DS_Store" or item.name.startswith(LEDGER_NAME)
 
 
 @contextmanager

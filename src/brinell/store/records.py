@@ -8,9 +8,14 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel
 
 from brinell.findings import Finding
+from brinell.store.case_records import CaseHeader
+from brinell.store.certified_records import CertifiedHeader
 from brinell.store.data_record import DataRecord
+from brinell.store.gate_records import GateHeader
 from brinell.store.natural_records import NaturalHeader
+from brinell.store.outsider_records import OutsiderHeader
 from brinell.store.risk_records import RiskHeader
+from brinell.store.served_records import ServedHeader
 from brinell.store.unknown_records import UnknownHeader
 
 EXAMPLES = 4
@@ -76,7 +81,9 @@ class AttackRecord(BaseModel):
         return self.method == ",".join(self.single_step) and self.effort != "thorough"
 
 
-class Header(RiskHeader, UnknownHeader, NaturalHeader):
+class Header(
+    GateHeader, ServedHeader, CaseHeader, CertifiedHeader, OutsiderHeader, RiskHeader, UnknownHeader, NaturalHeader
+):
     """The context of every figure in a run."""
 
     started: str
@@ -127,6 +134,10 @@ class Header(RiskHeader, UnknownHeader, NaturalHeader):
             **self.natural_identity(),
             **self.unknown_identity(),
             **self.risk_identity(),
+            **self.outsider_identity(),
+            **self.certified_identity(),
+            **self.case_identity(),
+            **self.served_identity(),
             "seed": self.seed,
         }
 

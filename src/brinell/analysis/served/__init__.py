@@ -1,0 +1,1 @@
+"""Figures about a run's served model."""

@@ -1,0 +1,1 @@
+"""Proofs that an image cannot be broken: tensors in, tensors out."""

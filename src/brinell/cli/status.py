@@ -1,0 +1,3 @@
+"""Exit statuses."""
+
+DONE, GATE_FAILED, BAD_INPUT, INCONCLUSIVE, INTERRUPTED = 0, 1, 2, 3, 130

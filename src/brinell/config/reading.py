@@ -1,0 +1,71 @@
+"""Combine a TOML file with flags or keywords, and explain what is wrong with them."""
+
+import difflib
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from brinell.config.fields import Flag, Options, specs
+from brinell.errors import InputError, first_line
+
+Kind = TypeVar("Kind", bound=Options)
+
+_CODE_FILE = re.compile(r"[^+]+?\.py(?=:)")
+
+
+def read_options(kind: type[Kind], options: Mapping[str, Any], file: str | Path | None = None) -> Kind:
+    """Options win over the file. None means "not given"."""
+    values = read_toml(kind, Path(file)) if file else {}
+    values |= {name: value for name, value in options.items() if value is not None}
+    try:
+        return kind(**values)
+    except ValidationError as error:
+        raise InputError(_explain(kind, error, values)) from None
+
+
+def read_toml(kind: type[Options], file: Path) -> dict[str, Any]:
+    try:
+        table = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {file} ({first_line(error)}): give a UTF-8 TOML file.") from None
+    flags = {key: Flag.of(field) for key, field in kind.model_fields.items()}
+    values = {key.strip().lower().replace("-", "_"): value for key, value in table.items()}
+    values = {f"{key}_" if f"{key}_" in flags else key: value for key, value in values.items()}
+    return {key: _beside(file.parent, key, flags.get(key, Flag()), value) for key, value in values.items()}
+
+
+def _beside(folder: Path, key: str, flag: Flag, value: Any) -> Any:
+    """Paths in a settings file start from that file's folder."""
+    if flag.names is None:
+        return value
+    if flag.names == "code":
+        named = [_CODE_FILE.sub(lambda found: str(folder / found[0]), str(spec)) for spec in specs(value)]
+        return named if flag.repeats or not named else named[0]
+    if flag.repeats and isinstance(value, list):
+        return [_beside(folder, key, flag, item) for item in value]
+    if flag.repeats and isinstance(value, dict):
+        return {name: _beside(folder, key, flag, item) for name, item in value.items()}
+    if not isinstance(value, str) or (key == "classes" and "," in value and not (folder / value).exists()):
+        return value
+    if flag.names == "models":
+        return str(folder / value) if ".py:" in value or value.lower().endswith(".onnx") else value
+    return folder / value
+
+
+def _explain(kind: type[Options], error: ValidationError, values: Mapping[str, Any]) -> str:
+    problem = error.errors()[0]
+    if isinstance(cause := problem.get("ctx", {}).get("error"), InputError):
+        return str(cause)
+    name = str(problem["loc"][0])
+    if name not in kind.model_fields:
+        close = difflib.get_close_matches(name, kind.model_fields, n=1)
+        fix = f"did you mean {close[0]!r}?" if close else "see the command's --help."
+        return f"There is no option {name!r}: {fix}"
+    if name not in values:
+        return f"--{name.rstrip('_').replace('_', '-')} is needed: see the command's --help."
+    reason = problem["msg"].replace("Input should", "it should", 1)
+    return f"--{name.rstrip('_').replace('_', '-')} cannot be {values[name]!r}: {reason}."
