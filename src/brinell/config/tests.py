@@ -59,7 +59,9 @@ class TestOptions(Options):
     """The share of good inputs that a detector of unknown inputs may turn away (default: 0.05)."""
     features: str | None = None
     """The layer or ONNX node whose input is the feature vector (default: the last linear one)."""
-    ood: Annotated[dict[Annotated[str, Field(min_length=1)], Any], BeforeValidator(named_sets), _SETS] = {}
+    ood: Annotated[dict[Annotated[str, Field(min_length=1)], Any], BeforeValidator(named_sets), _SETS] = Field(
+        default_factory=dict
+    )
     """Images of none of the model's classes. Repeat it for several sets (default: generated ones)."""
     confidence: Annotated[float, Field(gt=0, lt=1)] | None = None
     """The probability from which an answer counts as confident (default: 0.9).

@@ -1,0 +1,1 @@
+"""Attacks that only query the model. Each is a function of an Oracle, some rows, and their radii."""

@@ -1,0 +1,32 @@
+"""The model as an outsider has it: answers for queries, of which each image has only so many."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from brinell.core.model import Model
+from brinell.core.search import Search
+from brinell.eps import within
+
+
+class Oracle:
+    def __init__(self, search: Search, budget: int, surrogates: Sequence[Model] = ()) -> None:
+        self.search, self.budget, self.surrogates = search, budget, surrogates
+        self.spent = torch.ones_like(search.ceiling)
+        """Each image's queries so far. The first was the clean image."""
+        self.needed = search.distance.new_full((len(search.images), len(search.radii)), torch.inf)
+        """By image and radius of the search: the queries spent when a failure within it was first found."""
+
+    def going(self, rows: Tensor, eps: Tensor, queries: int = 1) -> Tensor:
+        """Whether each row still survives its eps, and can afford this many more queries."""
+        return self.search.survives(rows, eps) & (self.spent[rows] + queries <= self.budget)
+
+    def ask(self, rows: Tensor, points: Tensor) -> Tensor:
+        """The logits of the points, which the search judges. A row may occur several times."""
+        self.spent.index_add_(0, rows, torch.ones_like(rows))
+        assert int(self.spent.max()) <= self.budget, "An attack overspent its queries."
+        logits = self.search.query(rows, points)
+        broken = within(self.search.distance[rows, None], self.search.radii)
+        self.needed[rows] = self.needed[rows].minimum(self.spent[rows, None].double().where(broken, torch.inf))
+        return logits
