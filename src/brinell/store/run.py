@@ -8,19 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from brinell.errors import InputError
+from brinell.store.answers import Answers, read_answers
 from brinell.store.database import Store
-from brinell.store.records import Answer, Attacked, Blob, Corrupted, Header, Measure, Picture, Piece
+from brinell.store.records import Attacked, Blob, Corrupted, Header, Measure, Picture, Piece
 
 Array = NDArray[Any]
-
-
-@dataclass(frozen=True)
-class Answers:
-    names: list[str]
-    labels: Array
-    predictions: Array
-    """Negative where the model returned NaN."""
-    log_odds: Array
 
 
 @dataclass(frozen=True)
@@ -57,7 +49,7 @@ def read_run(store: Store) -> Run:
     return Run(
         header,
         pieces,
-        _answers(store, ""),
+        read_answers(store, ""),
         Attacks(*(np.array(column) for column in list(zip(*attacked, strict=True))[1:])) if attacked else None,
         _measures(store),
         _blobs(store),
@@ -65,7 +57,7 @@ def read_run(store: Store) -> Run:
             kind: np.stack([np.frombuffer(row.predictions, "<i4") for row in store.rows(Corrupted, kind=kind)])
             for kind in header.natural
         },
-        {name: _answers(store, name) for name in header.ood},
+        {name: read_answers(store, name) for name in header.ood},
         store.rows(Picture),
     )
 
@@ -82,13 +74,3 @@ def _blobs(store: Store) -> dict[str, dict[int, bytes]]:
     for row in store.rows(Blob):
         named.setdefault(row.name, {})[row.position] = row.content
     return named
-
-
-def _answers(store: Store, dataset: str) -> Answers:
-    rows = store.rows(Answer, dataset=dataset)
-    return Answers(
-        [row.name for row in rows],
-        np.array([row.label for row in rows]),
-        np.array([row.prediction for row in rows]),
-        np.array([row.log_odds for row in rows], dtype=float),
-    )
