@@ -1,0 +1,21 @@
+"""NES (Ilyas et al. 2018): estimate the gradient from random pairs of queries, and take a step."""
+
+import torch
+from torch import Tensor
+
+from brinell.attacks.outsider.oracle import Oracle
+from brinell.attacks.outsider.scores.slopes import Climb
+
+
+def nes(oracle: Oracle, rows: Tensor, eps: Tensor, *, pairs: int = 50, probe: float = 0.1, step: float = 0.2) -> None:
+    """`probe` is the L2 length of a trial change, and `step` a share of eps."""
+    climb = Climb(oracle, rows, eps, probe)
+    while len(climb.rows):
+        gradient = torch.zeros_like(climb.points)
+        for _ in range(pairs):
+            gradient = gradient[climb.drop_finished()]
+            if not len(gradient):
+                return
+            noise = torch.randn(gradient.shape, generator=oracle.search.generator).to(gradient)
+            gradient.addcmul_(noise, climb.slope(noise, -noise))
+        climb.step(gradient, step)
