@@ -113,7 +113,16 @@ def test_chance_accuracy_stops_a_run_and_a_weak_model_does_not():
 
 @pytest.mark.parametrize(
     "text",
-    ["dog\ncat\nant", "\ufeffdog\r\n\r\n cat \r\nant\r\n", "dog; cat; ant\n", "My classes\nClass\ndog\ncat\nant\n"],
+    [
+        "dog\ncat\nant",
+        "\ufeffdog\r\n\r\n cat \r\nant\r\n",
+        "dog; cat; ant\n",
+        "My classes\nClass\ndog\ncat\nant\n",
+        'Class name;\r\n"dog";\r\n;\r\ncat;\r\nANT;\r\n',
+        "Classes, March\nindex;name\n2;ant\n0;dog\n;\n1;cat\n",
+        "dog,1\ncat,2\nant,3\n",
+        "0 dog\n1 cat\n2 ant\n",
+    ],
 )
 def test_class_lists_as_people_save_them(tmp_path, linear, save_folders, text):
     (tmp_path / "classes.txt").write_bytes(text.encode())
@@ -173,7 +182,7 @@ def test_manifests_as_people_save_them(linear, save_folders, top, row):
         (b"a.png,0\na.png,1.00E+00\na.png,n/a\n", r"other labels \('n/a'\)"),
         (b"a.png,0,1\n", "which column"),
         (b"file,label\n", "names no image files"),
-        ("a.png,caf\xe9\n".encode("latin-1"), "save it as UTF-8"),
+        ("a.png,caf\xe9\n".encode("latin-1"), "--encoding cp1252"),
     ],
 )
 def test_a_bad_manifest_is_explained(tmp_path, linear, content, message):

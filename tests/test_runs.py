@@ -12,7 +12,7 @@ import torch
 import brinell
 from brinell.analysis.summary import Summary
 from brinell.config import Config
-from brinell.store.database import open_store
+from brinell.store.database import FORMAT, open_store
 from tests.linear import Linear
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -176,19 +176,20 @@ def holds_all_of(new, old):
     return new == pytest.approx(old)
 
 
-def test_a_run_of_format_1_opens_whole_and_is_left_unchanged(cli, tmp_path):
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_run_opens_whole_and_is_left_unchanged(cli, tmp_path, version):
     stored, file = Path(__file__).parent / "stored", tmp_path / "run.sqlite"
     with closing(sqlite3.connect(file)) as connection:
-        connection.executescript((stored / "format-1.sql").read_text())
+        connection.executescript((stored / f"format-{version}.sql").read_text())
     before = file.read_bytes()
     assert cli("report", tmp_path)[0] == 0
-    old = json.loads((stored / "format-1.json").read_text())
+    old = json.loads((stored / f"format-{version}.json").read_text())
     del old["not_tested"], old["cautions"]
     assert holds_all_of(json.loads((tmp_path / "summary.json").read_text()), old)
     assert file.read_bytes() == before
     with open_store(tmp_path, write=True):
         pass
-    assert file.read_bytes() != before
+    assert (file.read_bytes() != before) == (version < FORMAT)
     assert holds_all_of(brinell.open_run(tmp_path).summary.model_dump(mode="json"), old)
 
 

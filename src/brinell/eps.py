@@ -87,10 +87,15 @@ def parse_grid(values: Any, norm: str = "linf") -> tuple[float, ...]:
         values = values.tolist()
     if isinstance(values, str) or not isinstance(values, Iterable):
         values = [values]
-    parts = [part for value in values for part in (value.split(",") if isinstance(value, str) else [value])]
+    parts = [part for value in values for part in (_split(value) if isinstance(value, str) else [value])]
     if not 0 < len(parts) <= MOST_EPS_VALUES:
         raise InputError(f"Give between 1 and {MOST_EPS_VALUES} eps values, such as 1/255,2/255.")
     return tuple(sorted({parse_eps(part, norm) for part in parts}))
+
+
+def _split(radii: str) -> list[str]:
+    """Where semicolons part the radii, a comma is a decimal mark."""
+    return radii.replace(",", ".").split(";") if ";" in radii else radii.split(",")
 
 
 def format_eps(eps: float) -> str:

@@ -1,6 +1,7 @@
 """What options are built from: readers of what users type, and marks for flags and TOML files."""
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,7 +32,9 @@ class Flag:
 def as_list(value: Any) -> Any:
     """Accept "a,b", one value or a list."""
     if isinstance(value, str):
-        return [part.strip().lower() for part in value.split(",")]
+        value = re.split("[,;]", value)
+    if isinstance(value, list | tuple):
+        return [*map(as_word, value)]
     return [value] if isinstance(value, int | float) else value
 
 

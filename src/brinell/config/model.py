@@ -4,12 +4,21 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, FiniteFloat, PositiveInt
+from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, PositiveInt
 
-from brinell.config.fields import COUNT, FILE, Flag, Listed, Options, Text, height_and_width
+from brinell.config.fields import COUNT, FILE, Flag, Listed, Options, Text, Word, height_and_width
+from brinell.errors import InputError
 
 OutputKind = Literal["logits", "probabilities", "log-probabilities"]
 Side = Annotated[int, Field(gt=0, le=4096)]
+
+
+def _known_encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        raise InputError(f"There is no text encoding {name!r}: give one such as utf-8, cp1252 or utf-16.") from None
+    return name
 
 
 class ModelOptions(Options):
@@ -17,6 +26,8 @@ class ModelOptions(Options):
     """A state dict (.safetensors, .pt) for a file.py:factory, timm or torchvision model."""
     classes: Annotated[Path | tuple[str, ...] | None, FILE] = None
     """A text file with one class name per line, or names such as dog,cat; in the order of the outputs."""
+    encoding: Annotated[str, AfterValidator(_known_encoding)] = "utf-8"
+    """Of the tables and class lists, such as cp1252 or utf-16 (default: utf-8)."""
     size: Annotated[tuple[Side, Side] | None, BeforeValidator(height_and_width)] = None
     """The model's input size, such as 224 or 160x256 (height x width). Images are stretched to it."""
     mean: Annotated[tuple[FiniteFloat, ...] | None, Listed] = None
@@ -27,9 +38,9 @@ class ModelOptions(Options):
     """file.py:function, run on [0, 1] images in front of the model. Gradients pass straight through it."""
     output: Annotated[str | None, Text] = None
     """The name or position of the class scores, for a model with several outputs."""
-    output_kind: OutputKind | None = None
+    output_kind: Annotated[OutputKind | None, Word] = None
     """logits, probabilities or log-probabilities (default: detected)."""
-    device: Annotated[str | None, Text] = None
+    device: Annotated[str | None, Text, Word] = None
     """cpu, cuda or cuda:N (default: CUDA when present)."""
     batch_size: Annotated[PositiveInt | None, COUNT] = None
     """Images per pass (default: by image size and device)."""

@@ -14,6 +14,7 @@ from brinell.errors import InputError, first_line
 
 Kind = TypeVar("Kind", bound=Options)
 
+_MOST_BYTES = 20 * 2**20
 _CODE_FILE = re.compile(r"[^+]+?\.py(?=:)")
 
 
@@ -28,14 +29,36 @@ def read_options(kind: type[Kind], options: Mapping[str, Any], file: str | Path 
 
 
 def read_toml(kind: type[Options], file: Path) -> dict[str, Any]:
-    try:
-        table = tomllib.loads(file.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot read {file} ({first_line(error)}): give a UTF-8 TOML file.") from None
+    table = _table(file)
     flags = {key: Flag.of(field) for key, field in kind.model_fields.items()}
     values = {key.strip().lower().replace("-", "_"): value for key, value in table.items()}
     values = {f"{key}_" if f"{key}_" in flags else key: value for key, value in values.items()}
     return {key: _beside(file.parent, key, flags.get(key, Flag()), value) for key, value in values.items()}
+
+
+def _table(file: Path) -> dict[str, Any]:
+    try:
+        if file.stat().st_size > _MOST_BYTES:
+            raise InputError(f"{file} is over the limit of {_MOST_BYTES >> 20} MB: give a settings file.")
+        text = file.read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"Cannot read {file} ({first_line(error)}): give a TOML file, saved as UTF-8.") from None
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        number = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(number[1]) - 1] if number else text.rstrip().rpartition("\n")[2]
+        raise InputError(f"Cannot read {file} ({first_line(error)}): {_advice(line.strip())}.") from None
+
+
+def _advice(line: str) -> str:
+    if "\\" in line:
+        return "write paths with / or in single quotes, as a backslash in double quotes is an escape"
+    if "=" not in line and not line.startswith(("[", "]", '"')):
+        return f"put a # in front of a title or remark such as {line[:60]!r}"
+    if ";" in line:
+        return 'part the items of a list with commas, as in ["a", "b"], and start a remark with #'
+    return 'write each setting once, as key = value, with text and fractions in quotes, as in eps = "8/255"'
 
 
 def _beside(folder: Path, key: str, flag: Flag, value: Any) -> Any:
@@ -43,7 +66,7 @@ def _beside(folder: Path, key: str, flag: Flag, value: Any) -> Any:
     if flag.names is None:
         return value
     if flag.names == "code":
-        named = [_CODE_FILE.sub(lambda found: str(folder / found[0]), str(spec)) for spec in specs(value)]
+        named = [_CODE_FILE.sub(lambda found: str(_path(folder, key, found[0])), str(spec)) for spec in specs(value)]
         return named if flag.repeats or not named else named[0]
     if flag.repeats and isinstance(value, list):
         return [_beside(folder, key, flag, item) for item in value]
@@ -52,8 +75,14 @@ def _beside(folder: Path, key: str, flag: Flag, value: Any) -> Any:
     if not isinstance(value, str) or (key == "classes" and "," in value and not (folder / value).exists()):
         return value
     if flag.names == "models":
-        return str(folder / value) if ".py:" in value or value.lower().endswith(".onnx") else value
-    return folder / value
+        return str(_path(folder, key, value)) if ".py:" in value or value.lower().endswith(".onnx") else value
+    return _path(folder, key, value)
+
+
+def _path(folder: Path, key: str, typed: str) -> Path:
+    if set(typed) & set("\b\t\n\f\r"):
+        raise InputError(f"The path {typed!r} of {key} holds a backslash escape: write it with / or in single quotes.")
+    return folder / typed.strip().replace("\\", "/")
 
 
 def _explain(kind: type[Options], error: ValidationError, values: Mapping[str, Any]) -> str:

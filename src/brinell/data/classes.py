@@ -7,11 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from brinell.data.class_list import read_class_list
 from brinell.data.source import Source
-from brinell.data.text import read_text
 from brinell.errors import InputError, some
-
-_HEADINGS = {"class", "classes", "class name", "class names", "label", "labels", "name", "names"}
 
 
 @dataclass(frozen=True)
@@ -23,18 +21,17 @@ class Labelling:
     """How the labels were matched, in words."""
 
 
-def read_classes(given: Path | Sequence[str], count: int) -> tuple[str, ...]:
-    """One name per line or, in a file of one line, separated by commas."""
+def read_classes(given: Path | Sequence[str], count: int, encoding: str = "utf-8") -> tuple[str, ...]:
     if isinstance(given, Path) and "," in str(given) and not given.exists():
-        given = [str(given)]
-    names = [line.strip() for line in read_text(given).splitlines()] if isinstance(given, Path) else list(given)
-    names = [name for name in names if name]
+        given = str(given).split(",")
+    names = read_class_list(given, count, encoding) if isinstance(given, Path) else [name.strip() for name in given]
     if len(names) == 1:
         names = [name.strip() for name in re.split(r"[,;\t]", names[0])]
-    if len(names) > count and _loose(names[-count - 1]) in _HEADINGS:
-        names = names[-count:]
-    if len(names) != count:
-        raise InputError(f"--classes names {len(names)} classes but the model has {count}: give one name per line.")
+    if len(names := [name for name in names if name]) != count:
+        raise InputError(
+            f"--classes names {len(names):,} classes ({some([*map(repr, names)], 3)}) but the model has {count:,}: "
+            "give one name per line, with no title."
+        )
     return tuple(names)
 
 
@@ -119,7 +116,9 @@ class _Lookup:
         for index, name in enumerate(names):
             self._exact[name].append(index)
             self._loose[_loose(name)].append(index)
-            for synonym in {*map(_loose, name.split(",")), *ids[index : index + 1]}:
+            # Some lists put a number or a WordNet id in front of each name.
+            bare = re.sub(r"^n?\d+[\s.:)]+", "", name)
+            for synonym in {*map(_loose, [*name.split(","), bare, *bare.split(",")]), *ids[index : index + 1]}:
                 self._synonyms[synonym].append(index)
 
     def find(self, name: str) -> list[int]:

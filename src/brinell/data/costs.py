@@ -64,11 +64,14 @@ class _Classes:
         return sum(_number(cell) is not None or self.knows(cell) for _, row in top for cell in row[:_LOOKED_AT])
 
 
-def read_costs(given: Any, names: Sequence[str], severities: range, wildcard: int) -> dict[int, dict[int, int]]:
+def read_costs(
+    given: Any, names: Sequence[str], severities: range, wildcard: int, encoding: str = "utf-8"
+) -> dict[int, dict[int, int]]:
     """Severities by true and predicted class. `wildcard` stands where the user wrote * for any class."""
     classes = _Classes(names, wildcard)
     if isinstance(given, str | Path):
-        entries = _table_entries(read_sheet(Path(given), classes.fit, "costs"), classes, len(names), str(given))
+        rows = read_sheet(Path(given), classes.fit, "costs", encoding)
+        entries = _table_entries(rows, classes, len(names), str(given))
     elif isinstance(given, Mapping):
         entries = _dict_entries(given)
     else:

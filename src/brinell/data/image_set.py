@@ -1,6 +1,7 @@
 """The chosen images of a source, shaped for the model."""
 
 import hashlib
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -8,6 +9,7 @@ import torch
 
 from brinell.core.batch import Batch
 from brinell.core.margins import NO_ANSWER
+from brinell.data.pictures import DamagedImagesError
 from brinell.data.shaping import Shaping
 from brinell.data.source import Item, Source
 from brinell.errors import printable
@@ -34,8 +36,13 @@ class ImageSet:
 
     def batch(self, positions: Sequence[int]) -> Batch:
         images = torch.empty(len(positions), self.shaping.channels, *self.shaping.size)
-        for row, item in enumerate(self._items(positions)):
-            images[row] = self.shaping.apply(item.image)
+        try:
+            for row, item in enumerate(self._items(positions)):
+                images[row] = self.shaping.apply(item.image)
+        except DamagedImagesError:
+            # One message names them all, also those outside this batch.
+            deque(self.digests(), maxlen=0)
+            raise
         return Batch(list(positions), images, torch.tensor([self.label(position) for position in positions]))
 
     def digests(self) -> Iterator[bytes]:

@@ -14,8 +14,8 @@ _LABEL_HEADINGS = {"label", "labels", "class", "classname", "classid", "category
 _ROWS_TO_FIRST_IMAGE = 50
 
 
-def open_manifest(manifest: Path, labelled: bool) -> Source:
-    header, rows = _table(read_text(manifest), manifest)
+def open_manifest(manifest: Path, labelled: bool, encoding: str) -> Source:
+    header, rows = _table(read_text(manifest, encoding), manifest)
     file_column = _file_column(header, rows, manifest)
     files = [name.replace("\\", "/") for name in _column(rows, file_column, "file", manifest)]
     if missing := [name for name in files if not (manifest.parent / name).is_file()]:

@@ -25,6 +25,12 @@ _FORMATS: list[str] = [
 _SUFFIXES = tuple(suffix for suffix, name in Image.registered_extensions().items() if name in _FORMATS)
 # Decoded photos are large, so only a few are in memory at once.
 _AT_ONCE = 4
+_MOST_BYTES = 2**30
+_MOST_NAMED = 100
+
+
+class DamagedImagesError(InputError):
+    pass
 
 
 def is_image_name(name: str) -> bool:
@@ -36,7 +42,10 @@ def plain(picture: Image.Image) -> Image.Image:
     if picture.mode == "I" and np.asarray(picture).max() <= 255:
         picture = picture.convert("L")
     elif picture.mode.startswith("I"):
-        picture = Image.fromarray((np.asarray(picture).clip(0, 65535) / 257).round().astype(np.uint8))
+        deep = np.asarray(picture)
+        levels = np.rint(deep.clip(0, 65535) / np.float32(257)).astype(np.uint8)
+        levels[deep == picture.info.get("transparency")] = 255
+        picture = Image.fromarray(levels)
     elif picture.mode == "F" and np.asarray(picture).max() <= 1:
         picture = picture.point(lambda value: value * 255 + 0.5)
     mode = "L" if picture.mode in ("1", "L", "LA", "F") else "RGB"
@@ -46,7 +55,7 @@ def plain(picture: Image.Image) -> Image.Image:
 
 
 def read_files(files: Sequence[Path]) -> Iterator[Item]:
-    """Yield the readable files, then fail with the names of all the others."""
+    """At a damaged file, look through the rest, and fail with the names of all that are."""
     damaged: list[str] = []
     with ThreadPoolExecutor(_AT_ONCE) as pool:
         for start in range(0, len(files), _AT_ONCE):
@@ -54,17 +63,21 @@ def read_files(files: Sequence[Path]) -> Iterator[Item]:
             with warnings.catch_warnings(action="ignore"):
                 results = list(pool.map(_read_file, files[start : start + _AT_ONCE]))
             damaged += [result for result in results if isinstance(result, str)]
-            yield from (result for result in results if isinstance(result, Item))
+            yield from (result for result in results if isinstance(result, Item) and not damaged)
     if damaged:
-        raise InputError(f"Cannot read {some(damaged)}: repair or remove what is damaged.")
+        raise DamagedImagesError(f"Cannot read {some(damaged, _MOST_NAMED)}: repair or remove each.")
 
 
 def _read_file(file: Path) -> Item | str:
     try:
+        if file.stat().st_size > _MOST_BYTES:
+            return f"{file} (over the limit of {_MOST_BYTES >> 30} GB)"
         content = file.read_bytes()
         picture = ImageOps.exif_transpose(Image.open(io.BytesIO(content), formats=_FORMATS))
         return Item(hashlib.sha256(content).digest(), plain(picture))
     except UnidentifiedImageError:
         return f"{file} (not an image)"
+    except Image.DecompressionBombError:
+        return f"{file} (over the limit of {2 * (Image.MAX_IMAGE_PIXELS or 0) / 1e6:.0f} million pixels)"
     except Exception as error:
         return f"{file} ({getattr(error, 'strerror', None) or first_line(error)})"

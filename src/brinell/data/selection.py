@@ -19,12 +19,12 @@ from brinell.errors import InputError
 _FORMS = "a folder with a subfolder per class, a .csv or .tsv of file and label, or an .npz"
 
 
-def open_source(data: Any, stack: ExitStack, *, labelled: bool, limit: int | None) -> Source:
+def open_source(data: Any, stack: ExitStack, *, labelled: bool, limit: int | None, encoding: str = "utf-8") -> Source:
     data = _sampled(data) if isinstance(data, DataLoader) else data
     if isinstance(data, IterableDataset):
         raise InputError("An IterableDataset cannot be read twice: pass a dataset with __getitem__, or arrays.")
     if isinstance(data, str | Path):
-        source = _open_path(Path(data), labelled, stack)
+        source = _open_path(Path(data), labelled, stack, encoding)
     elif isinstance(data, tuple | list) and len(data) == 2 and _is_stack(data[0]):
         source = open_arrays(data[0], data[1] if labelled else None)
     elif hasattr(data, "shape"):
@@ -58,7 +58,7 @@ def _is_stack(value: Any) -> bool:
     )
 
 
-def _open_path(path: Path, labelled: bool, stack: ExitStack) -> Source:
+def _open_path(path: Path, labelled: bool, stack: ExitStack, encoding: str) -> Source:
     if path.is_dir():
         return open_folder(path, labelled)
     if not path.exists():
@@ -66,7 +66,7 @@ def _open_path(path: Path, labelled: bool, stack: ExitStack) -> Source:
     if path.suffix.lower() == ".npz":
         return open_npz(path, labelled, stack)
     if path.suffix.lower() in (".csv", ".tsv", ".txt"):
-        return open_manifest(path, labelled)
+        return open_manifest(path, labelled, encoding)
     raise InputError(f"Cannot tell what kind of data {path} is: give {_FORMS}.")
 
 

@@ -18,7 +18,7 @@ _MOST_UNPACKED_BYTES = 128 * 2**20
 _TOO_LARGE = f"is over the limit of {MOST_MEGABYTES} MB or {MOST_CELLS:,} cells: list only the rows that matter."
 
 
-def read_sheet(file: Path, fit: Callable[[list[Row]], int], sheet: str) -> list[Row]:
+def read_sheet(file: Path, fit: Callable[[list[Row]], int], sheet: str, encoding: str) -> list[Row]:
     """`fit` counts the expected cells in the top rows. It picks the separator, or a sheet if none is `sheet`."""
     if file.is_file() and file.stat().st_size > MOST_MEGABYTES * 2**20:
         raise InputError(f"{file} {_TOO_LARGE}")
@@ -26,7 +26,7 @@ def read_sheet(file: Path, fit: Callable[[list[Row]], int], sheet: str) -> list[
         raise InputError(f"Cannot read {file.suffix} files such as {file}: save it as .xlsx or CSV.")
     if file.is_file() and (file.suffix.lower() in (".xlsx", ".xlsm") or zipfile.is_zipfile(file)):
         return _one_sheet(_workbook(file), fit, sheet, file)
-    text = read_text(file)
+    text = read_text(file, encoding)
     separator = max(SEPARATORS, key=lambda mark: fit([*itertools.islice(table_rows(text, mark, file), TOP_ROWS)]))
     return [*_limited(table_rows(text, separator, file), file)]
 

@@ -1,6 +1,5 @@
 """Text files that people type or save from a spreadsheet."""
 
-import codecs
 import csv
 import io
 from collections.abc import Iterator
@@ -15,16 +14,16 @@ SEPARATORS = ",;\t|"
 _MOST_BYTES = 256 * 2**20
 
 
-def read_text(file: Path) -> str:
+def read_text(file: Path, encoding: str) -> str:
     try:
         if file.stat().st_size > _MOST_BYTES:
             raise InputError(f"{file} is larger than {_MOST_BYTES >> 20} MB: split it.")
-        with file.open("rb") as start:
-            # Excel's "Unicode text" is UTF-16.
-            wide = start.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-        return file.read_text(encoding="utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f'{file} is not UTF-8 text: save it as UTF-8 ("CSV UTF-8" in Excel).') from None
+        return file.read_text(encoding=encoding).removeprefix("\N{ZERO WIDTH NO-BREAK SPACE}")
+    except UnicodeError:
+        raise InputError(
+            f"{file} is not {encoding} text: name its encoding, such as --encoding cp1252 for Excel's CSV or "
+            '--encoding utf-16 for its "Unicode text", or save it as UTF-8.'
+        ) from None
     except OSError as error:
         raise InputError(f"Cannot read {file} ({error.strerror}): check the path.") from None
 
