@@ -4,7 +4,7 @@ import math
 import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -12,8 +12,11 @@ import torch
 from torch import Tensor
 
 from brinell.attacks.lineup import Outcome, run_attacks
+from brinell.attacks.named.queried import Queried
 from brinell.attacks.threat import AUTO, Threat, is_auto, make_threat
 from brinell.config import Config, make_config
+from brinell.config.outsider import OutsiderOptions
+from brinell.config.served import ServedOptions
 from brinell.core.batch import as_images, as_labels, as_tensor, derive_seed, shards
 from brinell.data.classes import find_class
 from brinell.eps import ROUNDING, format_eps, parse_eps, tiny_eps_note, within
@@ -24,7 +27,9 @@ from brinell.models.load import load_network
 from brinell.models.prepare import PROBE_IMAGES, prepare
 
 _THREAT_OPTIONS = ("effort", "criterion", "target", "benign", "malicious", "confidence")
+_OUTSIDER_OPTIONS = tuple(OutsiderOptions.model_fields)
 _MODEL_OPTIONS = ("weights", "mean", "std", "preprocess", "output", "output_kind", "device", "batch_size")
+_OPTIONS = (*_THREAT_OPTIONS, *_OUTSIDER_OPTIONS, *_MODEL_OPTIONS, *ServedOptions.model_fields)
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,10 @@ class AttackResult:
     """By plug-in, the points that were not counted because they lay outside eps or [0, 1]."""
     random_searched: int
     """Images that were left to random search, as no useful gradient could be had."""
+    queries: Tensor | None
+    """Per image, what black-box attacks asked, with the clean image. None where no attack ran under a query limit."""
+    learned: bool
+    """Whether a black-box search used what it had found on other images."""
 
     def robust(self, eps: float | str | None = None) -> Tensor:
         """Per image, whether it was right and survived. Without eps: at the largest one searched."""
@@ -85,6 +94,7 @@ def attack(
     `model` maps NCHW images in [0, 1] to scores, or is a name that the command line takes.
     `method` is "auto", a named attack, a function, or a list of these.
     `options` are effort; criterion, target (a class, or one per image), benign, malicious and confidence;
+    access ("scores" or "labels"), queries (the most for one image, over all radii) and surrogate (one or a list);
     weights, mean, std, preprocess, output, output_kind, device and batch_size; and the settings of a named attack.
     """
     images = as_images(images)
@@ -102,7 +112,8 @@ def attack(
                 raise InputError(f"The model has {count} classes: number the {name} from 0 to match.")
         names = network.classes if len(network.classes or ()) == count else None
         lookup = partial(find_class, names=names or [*map(str, range(count))])
-        result = _attack(make_threat(config, prepared.model, lookup, settings), images, labels, targets)
+        threat = make_threat(config, prepared.model, lookup, settings)
+        result = _attack(_after_probes(threat, len(images)), images, labels, targets)
     for remark in _remarks(result):
         warnings.warn(remark, stacklevel=2)
     return result
@@ -117,20 +128,35 @@ def _target_per_image(target: Any, count: int) -> Tensor | None:
 
 def _configure(given: Mapping[str, Any], options: Mapping[str, Any]) -> tuple[Config, dict[str, Any]]:
     """Options that are not Brinell's are the settings of the named attack."""
-    ours = {name: value for name, value in options.items() if name in (*_THREAT_OPTIONS, *_MODEL_OPTIONS)}
+    ours = {name: value for name, value in options.items() if name in _OPTIONS}
     settings = {name: value for name, value in options.items() if name not in ours}
+    if "queries" in ours and _is_plugin(given["attacks"]):
+        settings["queries"] = ours.pop("queries")
     if ours.get("confidence") is not None and not any(ours.get(name) is not None for name in _THREAT_OPTIONS[1:-1]):
         ours["criterion"] = "confidence"
     config = make_config({**given, **ours})
     if config.confidence and config.success != "confidence":
         raise InputError(f"confidence= has no meaning for the {config.success} criterion: leave one of them out.")
     if settings and all(map(is_auto, config.attacks)):
-        raise InputError(
-            f"attack has no option {min(settings)!r}: it takes {', '.join(_THREAT_OPTIONS + _MODEL_OPTIONS)}."
-        )
+        raise InputError(f"attack has no option {min(settings)!r}: it takes {', '.join(_OPTIONS)}.")
     if settings and len(config.attacks) > 1:
         raise InputError(f"With several attacks, put {min(settings)!r} in the name of one, as in 'pgd:steps=50'.")
     return config, settings
+
+
+def _is_plugin(method: Any) -> bool:
+    return callable(method) or (isinstance(method, str) and ".py:" in method)
+
+
+def _after_probes(threat: Threat, count: int) -> Threat:
+    """The set-up's probes were queries too. The images share their cost, as far as that leaves half of the limit."""
+    if not any(isinstance(method, Queried) for method in threat.turns().values()):
+        if threat.config.queries or threat.config.surrogate:
+            raise InputError('queries= and surrogate= serve black-box attacks: add access="scores" or access="labels".')
+        return threat
+    share = -(-threat.model.passes // count)
+    affordable = threat.restricted and threat.queries and threat.queries >= 2 * (share + 1)
+    return replace(threat, queries=threat.queries - share) if affordable and threat.queries else threat
 
 
 def _attack(threat: Threat, images: Tensor, labels: Tensor, targets: Tensor | None) -> AttackResult:
@@ -146,6 +172,7 @@ def _attack(threat: Threat, images: Tensor, labels: Tensor, targets: Tensor | No
         columns.append((search.distance, search.prediction, search.attacked))
     distance, prediction, attacked = (torch.cat(column).to(home) for column in zip(*columns, strict=True))
     findings = tuple(merged(finding for outcome in outcomes for finding in outcome.findings))
+    spendings = [outcome.spending for outcome in outcomes if outcome.spending]
     return AttackResult(
         adversarial,
         distance,
@@ -159,6 +186,8 @@ def _attack(threat: Threat, images: Tensor, labels: Tensor, targets: Tensor | No
         conclusive=not any(finding.doubt for finding in findings),
         rejected=dict(sum((Counter(outcome.rejected) for outcome in outcomes), Counter[str]())),
         random_searched=sum(outcome.random_searched for outcome in outcomes),
+        queries=torch.cat([spending.queries for spending in spendings]).to(home) if spendings else None,
+        learned=any(spending.learned for spending in spendings),
     )
 
 

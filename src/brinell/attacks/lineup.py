@@ -7,8 +7,9 @@ from torch import Tensor
 
 from brinell.attacks.engine import Engine
 from brinell.attacks.named.autoattack import AutoAttack
-from brinell.attacks.named.catalogue import Method
+from brinell.attacks.named.queried import Queried
 from brinell.attacks.named.random_search import SquareAttack
+from brinell.attacks.outsider.spending import Spending, spend
 from brinell.attacks.symptoms import Symptoms
 from brinell.attacks.threat import AUTO, Threat
 from brinell.attacks.vote import settle
@@ -25,6 +26,8 @@ class Outcome:
     rejected: dict[str, int] = field(default_factory=dict)
     """By attack, the points that were not counted because they lay outside the ball or [0, 1]."""
     random_searched: int = 0
+    spending: Spending | None = None
+    """What the attacks under a query limit spent, where there were any."""
 
 
 def run_attacks(
@@ -37,22 +40,26 @@ def run_attacks(
 ) -> Outcome:
     """`distances` and `wider` are those of the Engine; a wider search leaves the named attacks out."""
     outcome, effort, symptoms = Outcome(), threat.config.effort, Symptoms(threat, search)
-    turns: dict[str, Method | None] = {AUTO: None} if threat.auto else {}
-    turns |= {method.name: method for method in threat.methods if not wider}
+    turns = {name: method for name, method in threat.turns().items() if name == AUTO or not wider}
     for done, (name, method) in enumerate(turns.items()):
         alone, report = search.alone(), partial(_share_of_turn, on_progress, done, len(turns))
         if method is None:
             engine = Engine(alone, report, quick=effort == "quick", wider=wider, distances=distances).run()
             outcome.findings, outcome.random_searched = engine.findings, engine.random_searched
+            settle(alone)
+        elif isinstance(method, Queried) and (queries := threat.allowance(method)):
+            spent = spend(method, alone, queries, threat.surrogates_for(search), report)
+            outcome.spending = outcome.spending.then(spent) if outcome.spending else spent
         else:
             method.run(alone, report)
-        settle(alone)
+            settle(alone)
         search.take_over(alone)
         outcome.distances[name] = alone.distance
         outcome.rejected |= {name: alone.rejected} if alone.rejected else {}
-    if effort == "thorough" and not wider:
+    if effort == "thorough" and not wider and not threat.restricted:
         _ensemble_on_survivors(search)
-    outcome.findings = merged([*symptoms.findings(), *outcome.findings])
+    queries_so_far = outcome.spending and outcome.spending.queries
+    outcome.findings = merged([*symptoms.findings(queries_so_far), *outcome.findings])
     return outcome
 
 

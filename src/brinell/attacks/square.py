@@ -1,6 +1,8 @@
 """Square (Andriushchenko et al. 2020): change one random square at a time, and keep what lowers the margin."""
 
 import bisect
+from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -20,6 +22,7 @@ class Square:
     With `eps`, one radius for each of `rows`, an image leaves once it is broken. Without, it is searched at
     the largest radius that it survives. The first query goes to `start`, if given. The count of queries
     begins at `queries`, so a later start has smaller squares, and `run_until` counts on from there.
+    `ask` turns rows and their points into logits, where queries are to be counted.
     """
 
     def __init__(
@@ -31,7 +34,9 @@ class Square:
         start: Tensor | None = None,
         queries: int = 0,
         first_area: float = FIRST_AREA,
+        ask: Callable[[Tensor, Tensor], Tensor] | None = None,
     ) -> None:
+        self._ask = ask or partial(screen, search)
         self._search, self.rows, self.queries = search, rows, queries
         self._first_query, self._first_area, self._follows_levels = queries, first_area, eps is None
         self._images, self._goal = search.images[rows], search.goal[rows]
@@ -65,7 +70,7 @@ class Square:
         return self._moves.next(self._change, area, self._images, self._eps)
 
     def _try(self, change: Tensor) -> None:
-        logits = screen(self._search, self.rows, self._points(change))
+        logits = self._ask(self.rows, self._points(change))
         margin = self._goal.margin(logits)
         # A distant target's margin follows one leader at a time; its odds reward every kind of progress.
         cost = -self._goal.log_odds(logits) if self._goal.aimed else margin

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from torch import Tensor
+
 from brinell.attacks.threat import Threat
 from brinell.core.search import Search
 from brinell.findings import Finding
@@ -19,8 +21,11 @@ class Symptoms:
         self._undefined, self._blocked = self._model.undefined_gradients, self._model.blocked_batches
         self._by_gradient = threat.auto or any(method.needs_gradients for method in threat.methods)
 
-    def findings(self) -> Iterator[Finding]:
-        yield from self._varying_scores()
+    def findings(self, queries: Tensor | None = None) -> Iterator[Finding]:
+        """`queries` holds what each image has cost an outsider, and grows by what is asked here."""
+        yield from self._varying_scores(queries)
+        if self._model.access != "white-box":
+            return
         if self._model.stand_in is None:
             yield Finding(
                 kind="missing",
@@ -31,7 +36,7 @@ class Symptoms:
         elif self._by_gradient:
             yield from self._faulty_gradients()
 
-    def _varying_scores(self) -> Iterator[Finding]:
+    def _varying_scores(self, queries: Tensor | None) -> Iterator[Finding]:
         if self._model.draws > 1:
             averaged = "Gradients" if self._by_gradient and self._model.stand_in else "Scores"
             yield Finding(
@@ -40,7 +45,7 @@ class Symptoms:
                 done=f"{averaged} were averaged over {self._model.draws} draws (EOT). An image counts as broken only "
                 "if it then failed on most of some fresh draws; an attacker who may try again wins more often.",
             )
-        elif self._model.unstable or not self._failures_repeat():
+        elif self._model.unstable or not self._failures_repeat(queries):
             yield Finding(
                 kind="unstable",
                 found="One image's scores change with the rest of its batch, or now and then at random.",
@@ -48,9 +53,12 @@ class Symptoms:
                 doubt=True,
             )
 
-    def _failures_repeat(self) -> bool:
-        search = self._search
+    def _failures_repeat(self, queries: Tensor | None) -> bool:
+        search, cap = self._search, self._threat.queries
         rows = search.shuffled(search.broken())[:_REPEATED_FAILURES]
+        if queries is not None and cap is not None:
+            rows = rows[queries[rows] < cap]
+            queries[rows] += 1
         return not len(rows) or bool(search.goal[rows].reached(self._model.draw(search.adversarial[rows])).all())
 
     def _faulty_gradients(self) -> Iterator[Finding]:

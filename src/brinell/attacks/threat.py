@@ -9,15 +9,22 @@ import torch
 from torch import Tensor
 
 from brinell.attacks import engine
+from brinell.attacks.named.black_box import OUTSIDERS, Transfer
 from brinell.attacks.named.catalogue import Method, resolve
+from brinell.attacks.named.queried import Queried
+from brinell.attacks.named.random_search import SquareAttack
+from brinell.attacks.outsider.spending import least_queries, share_of
 from brinell.config import Config
 from brinell.core.goal import Goal
 from brinell.core.model import Model
 from brinell.core.norms import NORMS
 from brinell.core.search import Search
 from brinell.errors import InputError, some
+from brinell.models.surrogates import Surrogates
 
 AUTO = "auto"
+DEFAULT_QUERIES = {"quick": 200, "standard": 1000, "thorough": 5000}
+"""An outsider's queries per image, by effort."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +39,43 @@ class Threat:
     """The target, or the benign classes."""
     sources: tuple[int, ...]
     """The malicious classes; empty for all that are not wanted."""
+    surrogates: Surrogates
+    queries: int | None
+    """The most that one search may ask about an image. None for white-box access without --queries."""
+
+    @property
+    def restricted(self) -> bool:
+        return self.model.access != "white-box"
+
+    def turns(self) -> dict[str, Method | None]:
+        """The attacks by name. None is the engine, which needs white-box access."""
+        own = {AUTO: OUTSIDERS.get(self.model.access)} if self.auto else {}
+        return own | {method.name: method for method in self.methods}
+
+    def allowance(self, method: Queried) -> int | None:
+        """One attack's queries per image over the whole grid. None for Square without a limit, which has its own."""
+        if self.queries is None:
+            return None if isinstance(method, SquareAttack) else method.queries
+        share = share_of(self.queries, self._queried, self.model)
+        return min(share, method.queries) if "queries" in method.model_fields_set else share
+
+    @property
+    def least_queries(self) -> int:
+        return least_queries(self._queried, self.model)
+
+    @property
+    def _queried(self) -> int:
+        """How many of the attacks share an image's queries."""
+        return sum(isinstance(method, Queried) for method in self.turns().values())
+
+    def within(self, queries: int) -> "Threat":
+        """The same with another limit, which must leave every attack something to spend."""
+        if queries < (least := self.least_queries):
+            raise InputError(f"The clean image and the checks would use up --queries {queries}: give {least} or more.")
+        return dataclasses.replace(self, queries=queries)
+
+    def surrogates_for(self, search: Search) -> list[Model]:
+        return [surrogate.model for surrogate in self.surrogates.fitted(search.images.shape[1:])]
 
     def goal(self, labels: Tensor, targets: Tensor | None = None) -> Goal:
         """`targets` gives each image a target of its own."""
@@ -58,13 +102,19 @@ class Threat:
     def confidence(self) -> float | None:
         """The threshold, where accuracy under attack is measured both with it and without."""
         asked = self.config.success == "confidence" or (self.config.confidence and not self.wanted)
-        return self.config.threshold if asked else None
+        return self.config.threshold if asked and self.model.access != "labels" else None
 
     def descriptions(self) -> dict[str, str]:
         """Each attack's name, and its settings in words."""
+        return {name: self._describe(method) for name, method in self.turns().items()}
+
+    def _describe(self, method: Method | None) -> str:
         norm = NORMS[self.config.norm]
-        own = {AUTO: engine.describe(norm, self.config.effort == "quick")} if self.auto else {}
-        return own | {method.name: method.describe(norm) for method in self.methods}
+        if method is None:
+            return engine.describe(norm, self.config.effort == "quick")
+        if isinstance(method, Queried) and (queries := self.allowance(method)):
+            method = method.limited_to(queries)
+        return method.describe(norm)
 
     def success_in_words(self, names: Sequence[str]) -> str:
         wanted, sources = (some([repr(names[i]) for i in classes], 50) for classes in (self.wanted, self.sources))
@@ -94,10 +144,18 @@ def make_threat(
         raise InputError("A class is named as both --benign and --malicious: leave it out of one.")
     if len(wanted) == model.class_count:
         raise InputError("Every class is named as --benign: leave out those that try to get through.")
-    threat = Threat(config, model, len(named) < len(config.attacks), methods, wanted, sources)
+    if model.access == "labels" and config.success == "confidence":
+        raise InputError("Labels say nothing of confidence: choose another criterion, or give access to scores.")
+    if not config.surrogate and any(isinstance(method, Transfer) for method in methods):
+        raise InputError("transfer needs a model of the attacker's own: add --surrogate MODEL.")
+    auto, surrogates = len(named) < len(config.attacks), Surrogates(config.surrogate, model)
+    threat = Threat(config, model, auto, methods, wanted, sources, surrogates, None)
     goal = threat.goal(torch.arange(model.class_count, device=model.device)[:2])
     for method in methods:
         method.check(NORMS[config.norm], goal, model)
+    if config.queries or threat.restricted:
+        own = sum(getattr(method, "queries", 0) for method in methods if "queries" in method.model_fields_set)
+        return threat.within(config.queries or max(DEFAULT_QUERIES[config.effort], own))
     return threat
 
 

@@ -12,23 +12,26 @@ from brinell.eps import ROUNDING
 _DEEPENING_STEPS = 10
 # Draws in all at each look, and the chance at each of calling an image broken that mostly holds.
 _LOOKS, _ALPHA = (16, 64, 256, 1024), 0.01
-_SCORING_DRAWS = 32
+SCORING_DRAWS = 32
+SHORT_VOTE = _LOOKS[1]
 
 
-def settle(search: Search, share: float = 0.5) -> None:
+def settle(search: Search, share: float = 0.5, allowed: Tensor | None = None) -> None:
     """Push each failure as deep as its radius allows, freeze it, and keep it only if over `share` of fresh draws fail.
 
-    One that does not hold is tried at the next larger radius.
+    One that does not hold is tried at the next larger radius. Each image's draws are taken out of `allowed`, and a
+    failure whose vote cannot be paid for does not count.
     """
     if search.model.draws == 1:
         return
+    allowed = torch.full_like(search.distance, torch.inf) if allowed is None else allowed
     rows = search.broken()
     points, rivals = search.adversarial[rows], search.rival[rows]
     level = torch.searchsorted(search.radii, search.distance[rows] - ROUNDING).clamp_min(1)
     search.forget()
     while len(rows):
         points = _deepened(search, rows, rivals, points, search.radii[level])
-        holds, logits = _mostly_fails(search, rows, points, share)
+        holds, logits = _mostly_fails(search, rows, points, share, allowed)
         search.keep_closest(rows[holds], points[holds], logits[holds])
         going = ~holds & (level < search.ceiling[rows])
         rows, rivals, points, level = rows[going], rivals[going], points[going], level[going] + 1
@@ -44,11 +47,13 @@ def _deepened(search: Search, rows: Tensor, rivals: Tensor, points: Tensor, radi
     return search.as_sent(rows, points)
 
 
-def _mostly_fails(search: Search, rows: Tensor, points: Tensor, share: float) -> tuple[Tensor, Tensor]:
+def _mostly_fails(search: Search, rows: Tensor, points: Tensor, share: float, allowed: Tensor) -> tuple[Tensor, Tensor]:
     """Whether the chance of failure is shown to be above `share` (Clopper and Pearson), and the logits of one."""
     failures, example = torch.zeros_like(rows), search.clean_logits[rows]
     holds, undecided = torch.zeros_like(rows, dtype=torch.bool), torch.arange(len(rows), device=rows.device)
     for before, draws in zip((0, *_LOOKS), _LOOKS, strict=False):
+        undecided = undecided[allowed[rows[undecided]] >= draws - before]
+        allowed[rows[undecided]] -= draws - before
         for _ in range(draws - before if len(undecided) else 0):
             logits = search.model.draw(points[undecided])
             failed = search.goal[rows[undecided]].reached(logits)
@@ -62,5 +67,5 @@ def _mostly_fails(search: Search, rows: Tensor, points: Tensor, share: float) ->
 
 def shares_held(search: Search, points: Tensor) -> Tensor:
     """Per image, the share of fresh draws on which the attacker does not win."""
-    held = [~search.goal.reached(search.model.draw(points)) for _ in range(_SCORING_DRAWS)]
+    held = [~search.goal.reached(search.model.draw(points)) for _ in range(SCORING_DRAWS)]
     return torch.stack(held).double().mean(0)

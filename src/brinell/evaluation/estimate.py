@@ -4,7 +4,9 @@ import time
 from collections.abc import Callable
 
 from brinell.attacks import audit
+from brinell.evaluation.certify_stage import certify_seconds
 from brinell.evaluation.natural_stage import natural_passes
+from brinell.evaluation.query_plan import attack_queries, queries_without_attack
 from brinell.evaluation.setup import Setup
 
 # Passes per image that is right when clean, on the default grid. A model with many classes has more
@@ -12,6 +14,7 @@ from brinell.evaluation.setup import Setup
 _ATTACK_PASSES_FEW_CLASSES, _ATTACK_PASSES_MANY_CLASSES = 60, 90
 # Passes per survivor and radius, at default settings, and a guess at the share that survives a radius.
 _NAMED_PASSES = {"fgsm": 3, "bim": 40, "pgd": 200, "apgd-t": 1000, "fab": 500, "square": 3000, "autoattack": 6000}
+_NAMED_PASSES |= {"nes": 500, "bandits": 500, "transfer": 2, "rays": 1500, "hopskipjump": 1500}
 _AUDIT_PASSES, _QUERIES, _SURVIVING = 500, 1000, 0.5
 
 
@@ -29,10 +32,18 @@ def estimate_seconds(setup: Setup, accuracy: float) -> float:
         return seconds
     right = len(test) * accuracy
     audited = min(right * _SURVIVING, audit.SAMPLE) * (setup.config.effort != "quick")
+    seconds += attack_queries(setup) * accuracy * forward + certify_seconds(setup, accuracy)
+    if setup.threat.restricted:
+        return seconds
     if model.stand_in is None:
         return seconds + (right + 2 * audited) * _QUERIES * forward
     gradient = _seconds(lambda: model.gradients(images, lambda logits, _: logits[:, -1])[1].cpu()) / len(images)
     return seconds + (right * _passes_per_image(setup) + audited * _AUDIT_PASSES) * gradient / 2
+
+
+def expected_queries(setup: Setup) -> int:
+    """The most that a run with restricted access sends after its set-up, without retries and the case library."""
+    return queries_without_attack(setup) + attack_queries(setup)
 
 
 def _passes_per_image(setup: Setup) -> float:

@@ -10,6 +10,7 @@ from brinell.evaluation.attack_stages import AttackStage
 from brinell.evaluation.case_stage import case_pieces
 from brinell.evaluation.certify_stage import certify_tasks
 from brinell.evaluation.natural_stage import natural_tasks
+from brinell.evaluation.outsider_stage import restricted_search_tasks, sample_tasks, under_limit
 from brinell.evaluation.risk_stage import risk_tasks
 from brinell.evaluation.setup import Setup
 from brinell.evaluation.so_far import SoFar
@@ -21,7 +22,9 @@ from brinell.store.records import AUDIT, PLAIN_PGD, SEARCH, SECOND_AUDIT, WIDER_
 def rounds(setup: Setup) -> list[Callable[[Setup, SoFar], list[Task]]]:
     if "adversarial" not in setup.config.only:
         return [_first_round]
-    return [_first_round, _second_opinions, _wider_search, _second_audit, risk_tasks, certify_tasks]
+    # An outsider has no queries to spare for second opinions.
+    audits = [] if setup.threat.restricted else [_second_opinions, _wider_search, _second_audit]
+    return [_first_round, *audits, sample_tasks, _severe_errors, certify_tasks]
 
 
 def piece_count(setup: Setup) -> int:
@@ -35,10 +38,20 @@ def _attack(stage: Callable[[AttackStage], None]) -> Callable[[Work], None]:
 
 def _first_round(setup: Setup, _so_far: SoFar) -> list[Task]:
     """Tasks on the same shard are next to each other, so that it is read once."""
-    search = per_shard(setup, SEARCH, _attack(AttackStage.search)) if "adversarial" in setup.config.only else []
+    search = _main_search(setup) if "adversarial" in setup.config.only else []
     order = [*setup.datasets]
     tasks = [*answer_tasks(setup), *search, *natural_tasks(setup)]
     return sorted(tasks, key=lambda task: (order.index(task.dataset), task.shard))
+
+
+def _main_search(setup: Setup) -> list[Task]:
+    if setup.threat.restricted:
+        return restricted_search_tasks(setup)
+    return per_shard(setup, SEARCH, _attack(AttackStage.search))
+
+
+def _severe_errors(setup: Setup, so_far: SoFar) -> list[Task]:
+    return under_limit(setup, risk_tasks(setup, so_far))
 
 
 def _second_opinions(setup: Setup, so_far: SoFar) -> list[Task]:

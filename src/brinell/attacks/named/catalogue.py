@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from brinell.attacks.named.apgd import ApgdCe, ApgdDlr, ApgdTargeted
 from brinell.attacks.named.autoattack import AutoAttack
+from brinell.attacks.named.black_box import Bandits, HopSkipJump, Nes, Rays, Transfer
 from brinell.attacks.named.carlini_wagner import CarliniWagner
 from brinell.attacks.named.fab import Fab
 from brinell.attacks.named.fmn import Fmn
@@ -27,9 +28,12 @@ __all__ = ["BUILT_IN", "ENTRY_POINTS", "Method", "resolve"]
 ENTRY_POINTS = "brinell.attacks"
 BUILT_IN: dict[str, type[Method]] = {
     method.family: method
-    for method in (Fgsm, Bim, Pgd, CarliniWagner, ApgdCe, ApgdDlr, ApgdTargeted, Fab, Fmn, SquareAttack, AutoAttack)
+    for method in (
+        *(Fgsm, Bim, Pgd, CarliniWagner, ApgdCe, ApgdDlr, ApgdTargeted, Fab, Fmn, SquareAttack, AutoAttack),
+        *(Nes, Bandits, Transfer, Rays, HopSkipJump),
+    )
 }
-_ALIASES = {"apgd": "apgd-ce"}
+_ALIASES = {"apgd": "apgd-ce", "hsja": "hopskipjump", "hop-skip-jump": "hopskipjump", "bandit": "bandits"}
 _IN_A_FILE = re.compile(r"(.+\.py):(\w+)(?::(.*))?")
 
 

@@ -63,7 +63,9 @@ class Method(BaseModel, ABC):
     def check(self, norm: Norm | str, goal: Goal, model: Model) -> None:
         """Refuse what this cannot attack."""
         if self.needs_gradients and model.stand_in is None:
-            raise InputError(f"{self.name} needs gradients, and this model gives none: use square or auto.")
+            lack = "this model gives none" if model.access == "white-box" else f"an outsider sees only {model.access}"
+            other = "rays, hopskipjump" if model.access == "labels" else "square"
+            raise InputError(f"{self.name} needs gradients, and {lack}: use {other} or auto.")
 
     def attack(self, search: Search, rows: Tensor, eps: Tensor) -> None:
         """Attack each of `rows` within its own radius, unless it is already broken there."""

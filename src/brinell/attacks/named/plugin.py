@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from brinell.attacks.named.method import Method, spelled
+from brinell.core.goal import Goal
 from brinell.core.model import Model
 from brinell.core.norms import Norm
 from brinell.core.search import Search
@@ -64,6 +65,12 @@ class Plugin(Method):
     def describe(self, norm: Norm | str) -> str:
         digest = fingerprint(self.function)[:8]
         return f"The plug-in {self.name} (code {digest}), which sets its own loss, steps and restarts."
+
+    def check(self, norm: Norm | str, goal: Goal, model: Model) -> None:
+        if model.access != "white-box":
+            raise InputError(
+                f"The plug-in {self.name} cannot be held to an outsider's queries per image: use a built-in attack."
+            )
 
     def _attack(self, search: Search, rows: Tensor, eps: Tensor) -> None:
         for radius in eps.unique():

@@ -8,11 +8,14 @@ from torch import Tensor
 from brinell.core.model import Model
 from brinell.core.search import Search
 from brinell.eps import within
+from brinell.progress import OnShare
 
 
 class Oracle:
-    def __init__(self, search: Search, budget: int, surrogates: Sequence[Model] = ()) -> None:
-        self.search, self.budget, self.surrogates = search, budget, surrogates
+    def __init__(
+        self, search: Search, budget: int, surrogates: Sequence[Model] = (), on_progress: OnShare = lambda _: None
+    ) -> None:
+        self.search, self.budget, self.surrogates, self._on_progress = search, budget, surrogates, on_progress
         self.spent = torch.ones_like(search.ceiling)
         """Each image's queries so far. The first was the clean image."""
         self.needed = search.distance.new_full((len(search.images), len(search.radii)), torch.inf)
@@ -24,9 +27,33 @@ class Oracle:
 
     def ask(self, rows: Tensor, points: Tensor) -> Tensor:
         """The logits of the points, which the search judges. A row may occur several times."""
-        self.spent.index_add_(0, rows, torch.ones_like(rows))
-        assert int(self.spent.max()) <= self.budget, "An attack overspent its queries."
+        self._pay(rows)
         logits = self.search.query(rows, points)
+        self._note_failures(rows)
+        return logits
+
+    def fools(self, rows: Tensor, points: Tensor, eps: Tensor) -> Tensor:
+        """Whether each point gets a wanted answer. Only those within their eps are judged.
+
+        The others feel their way along the boundary, where another batch size may give another answer.
+        """
+        search = self.search
+        self._pay(rows)
+        points = search.as_sent(rows, points)
+        logits = search.model.logits(points)
+        fooled = search.fails(rows, logits)
+        claimed = fooled & within(search.size(rows, points), eps)
+        if claimed.any():
+            search.keep_closest(rows[claimed], points[claimed], logits[claimed])
+            self._note_failures(rows)
+        return fooled
+
+    def _pay(self, rows: Tensor) -> None:
+        self.spent.index_add_(0, rows, torch.ones_like(rows))
+        most = int(self.spent.max())
+        assert most <= self.budget, "An attack overspent its queries."
+        self._on_progress(most / self.budget)
+
+    def _note_failures(self, rows: Tensor) -> None:
         broken = within(self.search.distance[rows, None], self.search.radii)
         self.needed[rows] = self.needed[rows].minimum(self.spent[rows, None].double().where(broken, torch.inf))
-        return logits

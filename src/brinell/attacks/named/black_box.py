@@ -1,0 +1,110 @@
+"""An outsider's attacks, by name."""
+
+from torch import Tensor
+
+from brinell.attacks.named.method import Count, name_of
+from brinell.attacks.named.queried import Queried
+from brinell.attacks.outsider.labels.auto import search_with_labels
+from brinell.attacks.outsider.labels.hop_skip_jump import hop_skip_jump
+from brinell.attacks.outsider.labels.rays import rays
+from brinell.attacks.outsider.oracle import Oracle
+from brinell.attacks.outsider.scores.auto import search_with_scores
+from brinell.attacks.outsider.scores.bandits import bandits
+from brinell.attacks.outsider.scores.nes import nes
+from brinell.attacks.outsider.scores.transfer import transfer
+from brinell.core.goal import Goal
+from brinell.core.model import Model
+from brinell.core.norms import Norm
+from brinell.errors import InputError
+
+
+class Nes(Queried):
+    family = "nes"
+
+    def describe(self, norm: Norm | str) -> str:
+        return f"NES, steps along a gradient estimated from pairs of random probes: up to {self.queries:,} queries."
+
+    def spend(self, oracle: Oracle, rows: Tensor, eps: Tensor) -> None:
+        nes(oracle, rows, eps)
+
+
+class Bandits(Queried):
+    family = "bandits"
+
+    def describe(self, norm: Norm | str) -> str:
+        return (
+            f"Bandits, steps along a coarse gradient estimate that is kept up to date: up to {self.queries:,} queries."
+        )
+
+    def spend(self, oracle: Oracle, rows: Tensor, eps: Tensor) -> None:
+        bandits(oracle, rows, eps)
+
+
+class Transfer(Queried):
+    family, needs_scores = "transfer", False
+
+    def describe(self, norm: Norm | str) -> str:
+        return "Transfer from the surrogates, with momentum and input diversity: one query at each radius."
+
+    def spend(self, oracle: Oracle, rows: Tensor, eps: Tensor) -> None:
+        transfer(oracle, rows, eps)
+
+
+class Rays(Queried):
+    family, needs_scores, follows_levels = "rays", False, True
+    queries: Count = 5000
+
+    def describe(self, norm: Norm | str) -> str:
+        return f"RayS, which flips ever smaller blocks of signs and sees only labels: up to {self.queries:,} queries."
+
+    def check(self, norm: Norm | str, goal: Goal, model: Model) -> None:
+        if name_of(norm) != "linf":
+            raise InputError(f"rays searches only in linf: use hopskipjump or auto for {name_of(norm)}.")
+
+    def spend(self, oracle: Oracle, rows: Tensor, eps: Tensor) -> None:
+        rays(oracle, rows, eps)
+
+
+class HopSkipJump(Queried):
+    family, needs_scores, follows_levels = "hopskipjump", False, True
+    queries: Count = 5000
+
+    def describe(self, norm: Norm | str) -> str:
+        return f"HopSkipJump, which walks along the boundary and sees only labels: up to {self.queries:,} queries."
+
+    def check(self, norm: Norm | str, goal: Goal, model: Model) -> None:
+        if name_of(norm) == "l1":
+            raise InputError("hopskipjump searches only in l2 and linf: use auto for l1.")
+
+    def spend(self, oracle: Oracle, rows: Tensor, eps: Tensor) -> None:
+        hop_skip_jump(oracle, rows, eps)
+
+
+class AutoWithScores(Queried):
+    family = "auto"
+
+    def describe(self, norm: Norm | str) -> str:
+        return (
+            "Brinell's search with scores, which starts from any surrogates and may learn from other images: "
+            f"up to {self.queries:,} queries, from the largest radius down."
+        )
+
+    def spend(self, oracle: Oracle, rows: Tensor, eps: Tensor) -> bool:
+        return search_with_scores(oracle, rows, eps)
+
+
+class AutoWithLabels(Queried):
+    family, needs_scores, follows_levels = "auto", False, True
+
+    def describe(self, norm: Norm | str) -> str:
+        return (
+            "Brinell's search with labels only, which starts from any surrogates and may learn from other images: "
+            f"up to {self.queries:,} queries, from the largest radius down."
+        )
+
+    def spend(self, oracle: Oracle, rows: Tensor, eps: Tensor) -> bool:
+        return search_with_labels(oracle, rows, eps)
+
+
+OUTSIDERS: dict[str, Queried] = {"scores": AutoWithScores(), "labels": AutoWithLabels()}
+"""What auto means, by access."""

@@ -1,0 +1,1 @@
+"""Attacks that see only which class the model picks."""

@@ -1,0 +1,107 @@
+"""How a run shares out the queries that it may make about each image."""
+
+import random
+from dataclasses import dataclass
+
+from brinell.attacks.outsider.spending import least_queries
+from brinell.attacks.vote import SCORING_DRAWS
+from brinell.config.outsider import Access
+from brinell.core.batch import derive_seed
+from brinell.errors import InputError
+from brinell.evaluation.natural_stage import natural_passes
+from brinell.evaluation.setup import Setup
+from brinell.models.access import narrower
+from brinell.store.risk_records import SEARCHED
+
+_SMALL_IMAGE_PIXELS = 64 * 64
+# Images in the sample, and queries for each: by default, and the images once --queries or --surrogate asks for more.
+_SMALL, _LARGE = (32, 150, 200), (10, 100, 50)
+# An averaged answer of a random model costs several queries, so it gets fewer images and more queries for each.
+_IF_RANDOM = 4
+_SHARE_FOR_LABELS = 1 / 5
+_LABEL_CHECK = 256
+
+
+@dataclass(frozen=True)
+class QueryPlan:
+    limit: int | None
+    """For all attacks on one image. With white-box access, for each outsider; None without --queries."""
+    search: int | None
+    """For each search of a run with restricted access."""
+    sampled: dict[Access, int]
+    """For each outsider with less access than the run has. They attack only the sample."""
+    sample: list[int]
+
+
+def query_plan(setup: Setup) -> QueryPlan:
+    config, threat = setup.config, setup.threat
+    if "adversarial" not in config.only:
+        return QueryPlan(None, None, {}, [])
+    images, queries = _sample_size(setup)
+    limit, search, cost_of_sample = threat.queries, None, 0
+    if threat.restricted and limit:
+        queries = min(queries, int(limit * _SHARE_FOR_LABELS))
+    else:
+        queries = limit or queries
+    sampled = dict.fromkeys(_sampled_access(setup), queries - _checks(setup, radii=1))
+    if any(left < least_queries(1, threat.model) for left in sampled.values()):
+        if not threat.restricted:
+            raise InputError(f"--queries {limit} leaves a black-box attack nothing beyond its checks: raise it.")
+        sampled = {}
+    if threat.restricted and limit:
+        cost_of_sample = queries * len(sampled)
+        search = _each_search(setup, limit - cost_of_sample)
+    dice = random.Random(derive_seed(config.seed, "black-box"))  # noqa: S311 - a sample, not a secret
+    sample = dice.sample(range(len(setup.test)), min(images, len(setup.test))) if sampled else []
+    return QueryPlan(limit, search, sampled, sorted(sample))
+
+
+def attack_queries(setup: Setup) -> int:
+    """The most that a run's outsiders ask in all."""
+    plan = query_plan(setup)
+    if plan.search and plan.limit:
+        return plan.limit * len(setup.test)
+    return len(plan.sample) * sum(queries + _checks(setup, radii=1) for queries in plan.sampled.values())
+
+
+def queries_without_attack(setup: Setup) -> int:
+    """The most that the check of the labels, the baseline, the bad photos and the unknown inputs ask."""
+    images, unknown = len(setup.test), sum(map(len, setup.ood.values()))
+    return min(images, _LABEL_CHECK) * setup.threat.model.draws + images * (1 + natural_passes(setup)) + unknown
+
+
+def _sample_size(setup: Setup) -> tuple[int, int]:
+    config, (_, height, width) = setup.config, setup.record.input
+    images, queries, more_images = _SMALL if height * width <= _SMALL_IMAGE_PIXELS else _LARGE
+    if config.queries or config.surrogate:
+        images = more_images
+    return (images // _IF_RANDOM, queries * _IF_RANDOM) if setup.record.random else (images, queries)
+
+
+def _sampled_access(setup: Setup) -> list[Access]:
+    config, threat = setup.config, setup.threat
+    asked = not threat.restricted and (config.queries or config.surrogate)
+    wanted = asked or (threat.auto and config.effort != "quick")
+    possible = [
+        access for access in narrower(threat.model.access) if (access, config.success) != ("labels", "confidence")
+    ]
+    return possible if wanted else []
+
+
+def _each_search(setup: Setup, queries: int) -> int:
+    """The main search, that on the other side of the threshold and those for severe errors get equal shares."""
+    threat = setup.threat
+    searches = 1 + bool(threat.confidence) + len(SEARCHED) * bool(setup.costs)
+    checks = _checks(setup, len(setup.config.eps))
+    if (each := queries // searches - checks) < (least := threat.least_queries):
+        raise InputError(
+            f"{queries:,} queries for an image leave too few beyond the checks of its failures: "
+            f"give --queries {2 * searches * (least + checks):,} or more, or fewer values of --eps."
+        )
+    return each
+
+
+def _checks(setup: Setup, radii: int) -> int:
+    """The most that follows a search: its failure as an 8-bit file at each radius, and a random model's fresh draws."""
+    draws = setup.threat.model.draws
+    return (radii + 1) * draws + 2 * SCORING_DRAWS * (draws > 1)
