@@ -9,13 +9,13 @@ from scipy import special
 from brinell.analysis.layout import Interval, Share
 from brinell.store.run import Array
 
-_Z = 1.959963984540054
+Z = 1.959963984540054
 
 
 def wilson(share: float, count: float) -> Interval:
-    spread = _Z**2 / count
+    spread = Z**2 / count
     middle = (share + spread / 2) / (1 + spread)
-    half = _Z * math.sqrt(share * (1 - share) / count + spread / (4 * count)) / (1 + spread)
+    half = Z * math.sqrt(share * (1 - share) / count + spread / (4 * count)) / (1 + spread)
     return 0.0 if share == 0 else middle - half, 1.0 if share == 1 else middle + half
 
 
@@ -40,14 +40,14 @@ def auroc(known: Array, unknown: Array) -> tuple[float, Interval]:
 
     The interval is Wilson's at the sample size that gives DeLong's variance, so it stays in [0, 1].
     """
-    above, below = _share_beneath(known, unknown), 1 - _share_beneath(unknown, known)
+    above, below = share_beneath(known, unknown), 1 - share_beneath(unknown, known)
     area = float(above.mean())
     variance = float(sum(shares.var(ddof=1) / len(shares) for shares in (above, below) if len(shares) > 1))
     smaller = min(len(known), len(unknown))
     return area, wilson(area, area * (1 - area) / variance if variance > 0 and smaller > 1 else smaller)
 
 
-def _share_beneath(scores: Array, others: Array) -> Array:
+def share_beneath(scores: Array, others: Array) -> Array:
     ordered = np.sort(others)
     ranks = np.searchsorted(ordered, scores, "left") + np.searchsorted(ordered, scores, "right")
     return np.asarray(ranks / (2 * len(others)))

@@ -9,6 +9,7 @@ from brinell.errors import InputError
 from brinell.report.files import write_files
 from brinell.store.database import open_store
 from brinell.store.run import Array, Run, read_run
+from brinell.store.version import Version
 
 SHIFTED_FOLDER = "shifted"
 
@@ -32,6 +33,10 @@ class Results:
         """Each test image's breaking distance: 0 if wrong when clean, inf if unbroken."""
         return self._run.attacks.distances if self._run.attacks else None
 
+    def version(self, name: str) -> Version:
+        """This run as one side of a comparison."""
+        return Version(name, self._run, self.shifted and self.shifted._run, self.summary.status == "done")
+
     def write_report(self, *, pictures: bool = True) -> Path:
         """Write the page, summary.json and images.csv into the run's folder, and return the page."""
         if self.folder is None:
@@ -39,6 +44,10 @@ class Results:
         if self.shifted:
             self.shifted.write_report(pictures=pictures)
         return write_files(self.folder, self._run, self.summary, pictures=pictures)
+
+
+def open_ungated(folder: Path) -> Results:
+    return open_run(folder)
 
 
 def open_run(folder: str | Path) -> Results:

@@ -52,6 +52,7 @@ def make_parser() -> argparse.ArgumentParser:
     report.add_argument("--no-pictures", action="store_true", help="Write a page that shows none of your images.")
     compare = command("compare", "Compare two or more runs on the same images.")
     compare.add_argument("runs", metavar="RUN", nargs="+", help="Folders written by evaluate, the oldest first.")
+    compare.add_argument("--out", metavar="DIR", help="A folder for comparison.html, .json and .md.")
     replay = command("replay", "Replay a case library against a model, and attack its images afresh.")
     replay.add_argument("cases", metavar="CASES", help="A folder written by evaluate --cases.")
     replay.add_argument("model", metavar="MODEL", help=_MODEL)

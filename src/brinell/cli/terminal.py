@@ -1,11 +1,12 @@
 """Results as short tables on standard output."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 
 from brinell.analysis.summary import Summary
 from brinell.eps import format_eps
@@ -55,7 +56,7 @@ def show_summary(summary: Summary, page: Path) -> None:
     lines += [summary.note] if summary.note else []
     lines += [f"Caution: {caution}" for caution in summary.cautions]
     lines += ["This run is inconclusive."] if summary.status == "inconclusive" else []
-    _print(table, [*lines, "", f"Verdict: {' '.join(verdict_sentences(summary))}", f"Report: {page}"])
+    show_table(table, [*lines, "", f"Verdict: {' '.join(verdict_sentences(summary))}", f"Report: {page}"])
 
 
 def _add_attack(table: Table, words: AttackWords) -> list[str]:
@@ -105,7 +106,7 @@ def show_check(found: "Check", written: str | None) -> None:
         "The model is random, so attacks will average over draws.": model.random,
     }
     wrote = [f"Wrote {written}: answer its questions, and add --config {written} to your command."] if written else []
-    _print(table, [*(remark for remark, applies in remarks.items() if applies), *found.remarks, *wrote])
+    show_table(table, [*(remark for remark, applies in remarks.items() if applies), *found.remarks, *wrote])
 
 
 def _costs_text(costs: Costs | None) -> str:
@@ -114,7 +115,17 @@ def _costs_text(costs: Costs | None) -> str:
     return f"{costs.count:,} listed in {costs.source}; any other confusion has severity {costs.default}"
 
 
-def _print(table: Table, lines: list[str]) -> None:
+def table_of(rows: Sequence[Sequence[str]]) -> Table:
+    """The first row holds the headings. Only the first column wraps."""
+    first, *others = map(printable, rows[0])
+    columns = [Column(first, overflow="fold"), *(Column(title, justify="right", no_wrap=True) for title in others)]
+    table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 0, 0, 1))
+    for row in rows[1:]:
+        table.add_row(*map(printable, row))
+    return table
+
+
+def show_table(table: Table, lines: list[str]) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     console.print(table)
     for line in lines:

@@ -14,14 +14,14 @@ SHAREABLE_REPORT_NAME = "report-no-pictures.html"
 def write_files(folder: Path, run: Run, summary: Summary, *, pictures: bool = True) -> Path:
     """Return the page that was written."""
     page = folder / (REPORT_NAME if pictures else SHAREABLE_REPORT_NAME)
-    _replace(folder / "summary.json", summary.model_dump_json(indent=2) + "\n")
+    replace_file(folder / "summary.json", summary.model_dump_json(indent=2) + "\n")
     # Excel needs the byte-order mark to read UTF-8.
-    _replace(folder / "images.csv", render_table(run), "utf-8-sig")
-    _replace(page, render_page(run, summary, pictures=pictures))
+    replace_file(folder / "images.csv", render_table(run), "utf-8-sig")
+    replace_file(page, render_page(run, summary, pictures=pictures))
     return page
 
 
-def _replace(file: Path, text: str, encoding: str = "utf-8") -> None:
+def replace_file(file: Path, text: str, encoding: str = "utf-8") -> None:
     """An interrupted write leaves the old file, not half of the new one."""
     draft = file.with_name(f".{file.name}.part")
     draft.write_text(text, encoding=encoding, newline="")

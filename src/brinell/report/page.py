@@ -28,7 +28,7 @@ class Example:
     picture: Picture
 
 
-def render_page(run: Run, summary: Summary, *, pictures: bool) -> str:
+def template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("brinell.report"),
         autoescape=True,
@@ -43,9 +43,13 @@ def render_page(run: Run, summary: Summary, *, pictures: bool) -> str:
         "count": "{:,}".format,
         "png": lambda content: "data:image/png;base64," + base64.b64encode(content).decode(),
     }
+    return environment.get_template(name)
+
+
+def render_page(run: Run, summary: Summary, *, pictures: bool) -> str:
     examples = _examples(run)
     hardest = min(EXAMPLES, len(examples) // 2)
-    return environment.get_template("report.html").render(
+    return template("report.html").render(
         run=run,
         summary=summary,
         charts=charts,

@@ -1,0 +1,120 @@
+"""Each figure of a run as one number per image, so that two runs can be paired."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from brinell.analysis.comparison.layout import Group
+from brinell.analysis.risk.errors import Grader
+from brinell.analysis.risk.views import attack_eps
+from brinell.analysis.statistics import share_beneath
+from brinell.analysis.unknown.scores import scores_of
+from brinell.eps import format_eps, within
+from brinell.store.natural_records import SEVERITY_ANSWERS, usual_text
+from brinell.store.records import COUNTS
+from brinell.store.run import Array, Run
+from brinell.store.unknown_records import SOFTMAX
+
+ALL_BAD_PHOTOS = "Mean accuracy on bad photos"
+
+
+@dataclass(frozen=True)
+class Reading:
+    title: str
+    group: Group
+    values: Array
+    """From 0 to 1, and NaN for an image that does not count. Their mean is the figure."""
+    describe: Callable[[int], str] | None = None
+    """One image's result in words, where it is a plain yes or no."""
+    is_failure: bool = False
+    """Whether a rise is bad."""
+    leading: bool = False
+    dataset: str = ""
+    on_known: Array | None = None
+    """For an AUROC: the same figure as one number per test image, which is its other source of chance."""
+
+
+def readings(run: Run, *, aimed: bool) -> dict[str, Reading]:
+    """By title. `aimed` says whether to count what the searches for severe errors found."""
+    right = run.clean.predictions == run.clean.labels
+    found = [
+        Reading("Clean accuracy", "clean", right, _answers(run, run.clean.predictions), leading=True),
+        *_attack(run, right),
+        *_severe(run, aimed),
+        *_natural(run),
+        *_unknown(run),
+    ]
+    return {reading.title: reading for reading in found}
+
+
+def _answers(run: Run, predictions: Array) -> Callable[[int], str]:
+    return lambda position: run.class_name(predictions[position])
+
+
+def _attack(run: Run, right: Array) -> Iterator[Reading]:
+    if run.header.attack is None or run.attacks is None:
+        return
+    distances, attacked = run.attacks.distances, right & (run.measures.get(COUNTS, right) > 0)
+
+    def describe(position: int) -> str:
+        if not right[position]:
+            return "wrong when clean"
+        return f"broken at {format_eps(distances[position])}" if np.isfinite(distances[position]) else "not broken"
+
+    for eps in run.header.attack.eps:
+        broken, at, usual = within(distances, eps), format_eps(eps), eps == attack_eps(run)
+        yield Reading(f"Accuracy under attack at {at}", "attack", right & ~broken, describe, leading=usual)
+        success = np.where(attacked, broken, np.nan)
+        yield Reading(f"Attack success at {at}", "attack", success, describe, is_failure=True, leading=usual)
+
+
+def _severe(run: Run, aimed: bool) -> Iterator[Reading]:
+    if run.header.costs is None:
+        return
+    grader = Grader(run)
+
+    def reading(where: str, answers: Array, *, leading: bool) -> Reading:
+        severe = np.asarray(grader.severe(answers))
+        return Reading(f"Severe errors {where}", "severe", severe, _answers(run, answers), True, leading)
+
+    yield reading("when clean", run.clean.predictions, leading=run.header.attack is None)
+    for eps in run.header.attack.eps if run.header.attack else ():
+        answers = grader.gravest(eps) if aimed else grader.nearest(eps)
+        yield reading(f"under attack at {format_eps(eps)}", answers, leading=eps == attack_eps(run))
+    if spoilt := [grader.severe(answers) for kind in run.header.natural for answers in grader.sweep(kind).values()]:
+        yield Reading("Severe errors on bad photos", "severe", np.array(spoilt).mean(0), is_failure=True)
+
+
+def _natural(run: Run) -> Iterator[Reading]:
+    labels, grader = run.clean.labels, Grader(run)
+    points = [
+        Reading(f"{sweep.title}, {usual_text(kind, strength)}", "natural", answers == labels, _answers(run, answers))
+        for kind, sweep in run.header.natural.items()
+        for strength, answers in grader.sweep(kind).items()
+    ]
+    if points:
+        # A small loss in every sweep shows here long before it does at any one strength.
+        yield Reading(ALL_BAD_PHOTOS, "natural", np.mean([point.values for point in points], 0), leading=True)
+    yield from points
+    if record := run.header.severities:
+        answers = np.stack([np.frombuffer(row, "<i4") for row in run.blobs[SEVERITY_ANSWERS].values()])
+        right = (answers == labels[:, None]).reshape(len(labels), len(record.titles), -1).mean(2)
+        for title, column in zip(record.titles.values(), right.T, strict=True):
+            yield Reading(f"{title}, the severities of {record.standard}", "natural", column)
+
+
+def _unknown(run: Run) -> Iterator[Reading]:
+    for name in run.ood:
+        known, unknown = scores_of(run, SOFTMAX), scores_of(run, SOFTMAX, name)
+        accepted = -unknown >= special.logit(run.header.confidence)
+        describe = None if run.header.ood_generated else _confident_answers(run, name)
+        yield Reading(f"Acceptance of {name}", "ood", accepted, describe, is_failure=True, leading=True, dataset=name)
+        on_known = 1 - share_beneath(known, unknown)
+        yield Reading(f"AUROC on {name}", "ood", share_beneath(unknown, known), dataset=name, on_known=on_known)
+
+
+def _confident_answers(run: Run, dataset: str) -> Callable[[int], str]:
+    answers = run.ood[dataset]
+    return lambda at: f"{run.class_name(answers.predictions[at])}, {special.expit(answers.log_odds[at]):.1%} sure"

@@ -1,0 +1,44 @@
+"""Whether one run looked as hard for failures as another."""
+
+from collections.abc import Iterator
+from typing import get_args
+
+from brinell.analysis.comparison.layout import Group, Shortfall
+from brinell.config.tests import Effort
+from brinell.errors import some
+from brinell.store.records import AttackRecord, Header
+
+_EFFORTS = get_args(Effort)
+
+
+def shortfalls(run: Header, other: Header) -> list[Shortfall]:
+    """The ways in which `run` tested less than `other`."""
+    left_out: list[tuple[Group, str, object, object]] = [
+        ("attack", "attacks", run.attack, other.attack),
+        ("natural", "bad photos", run.natural, other.natural),
+        ("natural", "the benchmark's severities", run.severities, other.severities),
+        ("ood", "unknown inputs", run.ood, other.ood),
+        ("severe", "the costs", run.costs, other.costs),
+        ("clean", "the shifted set", run.shifted, other.shifted),
+    ]
+    found = [(group, f"it left out {title}") for group, title, ours, theirs in left_out if theirs and not ours]
+    if run.attack and other.attack:
+        found += [("attack", reason) for reason in _weaker_attack(run.attack, other.attack)]
+        if other.model.has_gradients and not run.model.has_gradients:
+            found.append(("attack", "its attacks had no gradients"))
+        if run.costs and other.severe_targets and not run.severe_targets:
+            found.append(("severe", "it did not search for severe errors"))
+    return [Shortfall(group=group, reason=reason) for group, reason in found]
+
+
+def _weaker_attack(ours: AttackRecord, theirs: AttackRecord) -> Iterator[str]:
+    if _EFFORTS.index(ours.effort) < _EFFORTS.index(theirs.effort):
+        yield f"its effort was {ours.effort}, not {theirs.effort}"
+    if ours.version < theirs.version:
+        yield f"its engine was version {ours.version}, not {theirs.version}"
+    # The engine outdoes any single step. Of other attacks, any may find what the rest miss.
+    covered = {*ours.names, *(theirs.single_step if "auto" in ours.names else ())}
+    if missing := [name for name in theirs.names if name not in covered]:
+        yield f"its attacks did not include {some(missing)}"
+    elif ours.method == theirs.method and "auto" not in ours.names and ours.settings != theirs.settings:
+        yield "its attacks had other code or settings"

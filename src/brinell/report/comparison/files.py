@@ -1,0 +1,63 @@
+"""Write a comparison's page, JSON and Markdown. None of them holds a picture."""
+
+from pathlib import Path
+
+from markupsafe import Markup
+from matplotlib.axes import Axes
+
+from brinell.analysis.comparison.layout import ComparisonSummary, Pair, TradeOff
+from brinell.eps import format_eps
+from brinell.errors import InputError, first_line, some
+from brinell.report import charts, markdown
+from brinell.report.comparison import wording
+from brinell.report.files import replace_file
+from brinell.report.page import template
+
+PAGE_NAME = "comparison.html"
+_COLOURS = (charts.GREY, charts.BLUE, charts.RED, "#14703a", "#7c3aed", "#a15c07", "#0e7490", "#be185d")
+
+
+def write_comparison(folder: Path, summary: ComparisonSummary) -> Path:
+    """Return the page."""
+    page = template("comparison.html").render(summary=summary, compared=wording, chart=_chart(summary.trade_off))
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder} ({first_line(error)}): give --out a folder.") from None
+    replace_file(folder / "comparison.json", summary.model_dump_json(indent=2) + "\n")
+    replace_file(folder / "comparison.md", _markdown(summary))
+    replace_file(folder / PAGE_NAME, page)
+    return folder / PAGE_NAME
+
+
+def _markdown(summary: ComparisonSummary) -> str:
+    blocks = ["## Brinell comparison"]
+    for pair in summary.pairs:
+        blocks += [f"**{markdown.text(wording.headline(pair))}**", *wording.markdown_blocks(pair), _flipped(pair)]
+    trade_off = markdown.table(wording.trade_off_rows(summary.trade_off, every_eps=True))
+    note = wording.trade_off_note(summary.trade_off)
+    return markdown.document([*blocks, "### Trade-off", trade_off, note, wording.METHOD])
+
+
+def _flipped(pair: Pair) -> str:
+    worse = [flips for flips in pair.flips if flips.worse]
+    return markdown.bullets(f"{flips.figure}, now failing: {some([f.image for f in flips.worse])}" for flips in worse)
+
+
+def _chart(table: TradeOff) -> Markup | None:
+    attacked = [row for row in table.runs if row.robust]
+    radii = [(at, eps) for at, eps in enumerate(table.radii) if eps]
+
+    def draw(axes: Axes) -> None:
+        # Evenly spaced, so that the clean figure has a place and the usual doubling radii are spread out.
+        places, lines = range(len(radii) + 1), []
+        for index, row in enumerate(attacked):
+            heights, colour = [row.clean, *(row.robust[at] for at, _ in radii)], _COLOURS[index % len(_COLOURS)]
+            lines += axes.plot(places, heights, color=colour, marker="o", markersize=4, linewidth=2, clip_on=False)
+        step = -(-len(places) // 10)
+        axes.set_xticks(places[::step], ["clean", *(format_eps(eps) for _, eps in radii)][::step])
+        axes.set_xlabel("eps")
+        for label in axes.legend(lines, [row.run[-40:] for row in attacked], labelcolor=charts.GREY).get_texts():
+            label.set_parse_math(False)
+
+    return charts.chart("trade-off", (7, 3.3), draw) if attacked and radii else None

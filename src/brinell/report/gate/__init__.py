@@ -1,0 +1,1 @@
+"""The gate, for people and for CI systems."""
