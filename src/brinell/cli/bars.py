@@ -20,7 +20,8 @@ class _Stage:
     """Stages take turns shard by shard, so each is timed only while it is the one at work."""
 
     bar: TaskID
-    done: float = 0.0
+    done: float
+    """At first, what a resumed run has stored."""
     timed: float = 0.0
     seconds: float = 0.0
 
@@ -47,7 +48,7 @@ def progress_bars() -> Iterator[OnProgress]:
         nonlocal last_call, last_line
         now = time.monotonic()
         if name not in stages:
-            stages[name], last_call = _Stage(bars.add_task(printable(name), total=total, status="")), now
+            stages[name], last_call = _Stage(bars.add_task(printable(name), total=total, status=""), done), now
         stage = stages[name]
         stage.advance(done, now - last_call)
         last_call = now

@@ -1,19 +1,21 @@
 """The only way to reach a network."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, TypeVar
 
 import torch
 from torch import Tensor
 
 from brinell.core.margins import predictions
+from brinell.core.memory import halved, out_of_memory
 from brinell.core.soft_backward import SoftBackward
 
 Forward = Callable[[Tensor], Tensor]
 Loss = Callable[[Tensor, Tensor], Tensor]
 """From the logits of some of a call's images, and their places in that call, to one value for each."""
+Result = TypeVar("Result")
 
 # Some functions, such as a square root, have no finite slope at black or white.
 _NUDGE = 1e-3
@@ -33,6 +35,7 @@ class Model:
     class_count: int
     device: torch.device
     batch_size: int
+    """It falls when memory runs out."""
     source: str = ""
     """In words, where gradients come from or, without a stand-in, why there are none."""
     faithful: bool = True
@@ -68,6 +71,8 @@ class Model:
     undefined_gradients: int = 0
     """Gradients that held NaN or inf, and were taken again just inside [0, 1]."""
     blocked_batches: int = 0
+    resets: list[Callable[[], None]] = field(default_factory=list)
+    """Each makes a stand-in forget what it has fitted since the model was prepared."""
 
     def logits(self, images: Tensor) -> Tensor:
         return (
@@ -99,7 +104,21 @@ class Model:
     def _forward(self, forward: Forward, images: Tensor) -> Tensor:
         self.passes += len(images)
         with torch.no_grad():
-            return torch.cat([forward(part).detach() for part in images.split(self.batch_size)])
+            return torch.cat(self._in_batches(len(images), lambda part: forward(images[part]).detach()))
+
+    def _in_batches(self, count: int, work: Callable[[slice], Result]) -> list[Result]:
+        """A batch that runs out of memory is tried again at half the size."""
+        results: list[Result] = []
+        start = 0
+        while start < count or not results:
+            try:
+                results.append(work(slice(start, start + self.batch_size)))
+                start += self.batch_size
+            except Exception as error:
+                if not out_of_memory(error):
+                    raise
+                self.batch_size = halved(self.batch_size, error)
+        return results
 
     @contextmanager
     def using(self, stand_in: Forward, *, faithful: bool = True) -> Iterator[None]:
@@ -134,29 +153,36 @@ class Model:
     def _differentiate(
         self, images: Tensor, loss: Loss, softness: Tensor | None, index: Tensor
     ) -> tuple[Tensor, Tensor]:
-        assert self.stand_in is not None
         self.passes += 2 * len(images)
-        all_logits, gradient = [], torch.empty_like(images)
-        for start in range(0, len(images), self.batch_size):
-            part = slice(start, start + self.batch_size)
+        gradient = torch.empty_like(images)
+
+        def fill(part: slice) -> Tensor:
+            assert self.stand_in is not None
             batch = images[part], loss, softness, index[part]
             try:
                 logits, gradient[part] = _backward(self.stand_in, *batch)
             except RuntimeError as error:
-                if isinstance(error, torch.OutOfMemoryError):
+                if out_of_memory(error):
                     raise
                 logits, gradient[part] = self._rescued(*batch)
-            all_logits.append(logits)
-        return torch.cat(all_logits), gradient
+            return logits
+
+        return torch.cat(self._in_batches(len(images), fill)), gradient
 
     def _rescued(self, images: Tensor, loss: Loss, softness: Tensor | None, index: Tensor) -> tuple[Tensor, Tensor]:
         """A model that really fails on these images fails here too."""
-        logits = self.draw(images)
+        # Not through draw(), which could change the batch size in the middle of a batch.
+        with torch.no_grad():
+            logits = self.deployed(images).detach()
+        self.passes += len(images)
         self.blocked_batches += 1
         if self.rescue and self.mends_gradients:
             self.passes += 2 * len(images)
-            with suppress(RuntimeError):
+            try:
                 return logits, _backward(self.rescue, images, loss, softness, index)[1]
+            except RuntimeError as error:
+                if out_of_memory(error):
+                    raise
         return logits, torch.zeros_like(images)
 
 

@@ -61,10 +61,12 @@ class Fitting:
             self._features[shard.ids[0]] = self.tap.read(self.model, shard.images[rows].to(self.model.device))[1]
 
     def fit(self, names: Sequence[str]) -> dict[str, Score]:
-        shaping = self.train.shaping
+        shaping, passes = self.train.shaping, self.model.passes
         for shard in shards(len(self.train), shaping.channels * math.prod(shaping.size)):
             if shard[0] not in self._features and self._rows(shard):
                 self.gather(self.train.batch(shard))
+        # The stored tasks on training images have counted these passes already.
+        self.model.passes = passes
         features = torch.cat([self._features.pop(start) for start in sorted(self._features)])
         finite = features.isfinite().all(1)
         if not finite.any():

@@ -7,11 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
 from PIL import Image
-from torch import nn
+from torch import Tensor, nn
+from torch.utils._pytree import tree_map
 
 from brinell.attacks.threat import Threat, make_threat
 from brinell.config import Config
+from brinell.core.memory import halved, out_of_memory
 from brinell.data.classes import Labelling, find_class, match_labels, read_classes
 from brinell.data.costs import read_costs
 from brinell.data.image_set import ImageSet
@@ -25,7 +28,7 @@ from brinell.models.features import find_tap
 from brinell.models.isolation import isolated, seed_model
 from brinell.models.layers import TorchLayers
 from brinell.models.load import load_network
-from brinell.models.network import Network
+from brinell.models.network import Network, RawForward
 from brinell.models.prepare import PROBE_IMAGES, Prepared, model_hash, prepare
 from brinell.store.records import ModelRecord
 from brinell.store.risk_records import ANY, SEVERITIES, Costs
@@ -35,6 +38,7 @@ from brinell.store.risk_records import ANY, SEVERITIES, Costs
 class Setup:
     config: Config
     network: Network
+    modules: list[nn.Module]
     prepared: Prepared
     record: ModelRecord
     labelling: Labelling
@@ -102,7 +106,7 @@ def set_up(model: Any, data: Any, config: Config, folder: Path | None = None) ->
             ood = ood or generated_sets(test, config.seed)
             detectors = line_up(prepared, _fitting(network, modules, prepared, labelling, train, config))
         copies = CopySearch(test, train) if train else None
-        yield Setup(config, network, prepared, record, labelling, threat, costs, test, ood, detectors, copies)
+        yield Setup(config, network, modules, prepared, record, labelling, threat, costs, test, ood, detectors, copies)
 
 
 def _costs(config: Config, labelling: Labelling) -> Costs | None:
@@ -137,6 +141,8 @@ def _fitting(
     model = prepared.model
     labels = match_labels(train.source, model.class_count, labelling.classes, network.class_ids).labels
     images = train.batch(range(min(PROBE_IMAGES, len(train)))).images.to(model.device)
+    # Features are lost from a batch that is split while it is watched, so the size that fits is found first.
+    model.draw(images.repeat(2, 1, 1, 1))
     tap = find_tap(network.layers or TorchLayers(modules), model, images, config.features)
     return Fitting(model, tap, dataclasses.replace(train, labels=labels), config.seed) if tap else NO_FEATURES
 
@@ -158,7 +164,27 @@ def _try_shapes(
         shaping = Shaping(wanted, size or (height, width), fit, bool(size), bool(config.size or fit))
         images = ImageSet(source, indices, shaping)
         try:
-            return images, prepare(network, modules, images.batch(range(min(PROBE_IMAGES, len(images)))).images, config)
+            return images, _prepare_in_memory(
+                network, modules, images.batch(range(min(PROBE_IMAGES, len(images)))).images, config
+            )
         except InputError as error:
             errors.append(error)
     raise errors[0]
+
+
+def _prepare_in_memory(network: Network, modules: list[nn.Module], images: Tensor, config: Config) -> Prepared:
+    """Where even the few images of the probe do not fit in memory, the network gets them in parts."""
+    size, whole = PROBE_IMAGES, network.forward
+    while True:
+        try:
+            return prepare(network, modules, images, config)
+        except InputError as error:
+            if not out_of_memory(error):
+                raise
+            size = halved(size, error)
+        network = dataclasses.replace(network, forward=_in_parts(whole, size))
+        config = config.model_copy(update={"batch_size": size})
+
+
+def _in_parts(forward: RawForward, size: int) -> RawForward:
+    return lambda images: tree_map(lambda *parts: torch.cat(parts), *map(forward, images.split(size)))

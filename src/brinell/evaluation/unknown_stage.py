@@ -39,6 +39,15 @@ def answer_tasks(setup: Setup) -> list[Task]:
     ]
 
 
+def only_answers(task: Task) -> bool:
+    return task.perform in (_answer, _training)
+
+
+def reads_other_images(setup: Setup, task: Task) -> bool:
+    """The search for copies reads the test set, and fitted detectors hold the features of the training set."""
+    return task.perform is _training or (task.perform is _answer and _fitting(setup) is not None)
+
+
 def _fitting(setup: Setup) -> Fitting | None:
     return setup.detectors.fitting if setup.detectors else None
 

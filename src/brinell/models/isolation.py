@@ -59,6 +59,17 @@ def isolated(network: Network) -> Iterator[list[nn.Module]]:
         yield roots
 
 
+@contextmanager
+def on_threads(count: int) -> Iterator[int]:
+    """Yields the count from before. Sums of floats are split by thread, so the count moves their last bits."""
+    usual = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield usual
+    finally:
+        torch.set_num_threads(usual)
+
+
 def seed_model(device: torch.device, seed: int) -> None:
     """Seed what a model may draw from. Only for use inside `isolated`."""
     torch.default_generator.manual_seed(seed)

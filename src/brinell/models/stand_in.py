@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from brinell.core.memory import halved, out_of_memory
 from brinell.core.model import Forward, Model
 from brinell.errors import first_line
 from brinell.models.blockers import describe
@@ -40,6 +41,17 @@ class _OwnPass:
 
 def choose_stand_in(model: Model, scorer: Scorer, probe: Tensor, logits: Tensor, tolerance: float) -> str:
     """Give the model the first candidate that has gradients and agrees with it, and describe that."""
+    while True:
+        try:
+            return _choose(model, scorer, probe, logits, tolerance)
+        except Exception as error:
+            if not out_of_memory(error):
+                raise
+            model.batch_size = halved(len(probe), error)
+            probe, logits = probe[: model.batch_size], logits[: model.batch_size]
+
+
+def _choose(model: Model, scorer: Scorer, probe: Tensor, logits: Tensor, tolerance: float) -> str:
     preprocess = scorer.network.preprocess
     if preprocess is None:
         return _Choice(model, scorer, probe, tolerance).make(logits)
@@ -107,6 +119,9 @@ class _Choice:
             own.lookout.inspect(logits)
             own.gradient = differentiate(self.model, logits, points, _last_class)
         except Exception as error:
+            # It must not pass for a model without gradients.
+            if out_of_memory(error):
+                raise
             own.fault = first_line(error)
         return own
 
@@ -123,8 +138,8 @@ class _Choice:
         if crossing.best is None and own.gradient is None:
             return None
         self.model.plain = None if own.gradient is None else forward
-        self.model.rescue = Bridge(forward, scripted=self.scorer.scripted)
-        self.model.detours = {_name(bridge): bridge for bridge in crossing.others}
+        self.model.rescue = self._resettable(Bridge(forward, scripted=self.scorer.scripted))
+        self.model.detours = {_name(bridge): self._resettable(bridge) for bridge in crossing.others}
         if trial and crossing.best:
             self.model.blocker = describe(crossing.best.seen | first.seen | own.lookout.seen)
             return f", straight through {self.model.blocker}" + self._use_bridge(base, crossing, trial)
@@ -152,7 +167,7 @@ class _Choice:
         with suppress(Exception):
             if fast := self._faster_bridge(base, bridge, trial):
                 bridge, text = fast, _FASTER
-        self.model.stand_in = bridge
+        self.model.stand_in = self._resettable(bridge)
         if crossing.in_front:
             # Further in, the fast copy's own rounding errors could tip the model's rounding.
             self.model.quick = bridge.forward if text and not self._converted else None
@@ -171,14 +186,28 @@ class _Choice:
         agrees = gap(logits, reference) <= self.tolerance and cosine(gradient, wanted) > _LEAST_CORRELATION
         return fast if agrees else None
 
+    def _resettable(self, bridge: Bridge) -> Bridge:
+        """A line that is fitted on one task's images must not reach the next task."""
+        fitted = dict(bridge.lines)
+
+        def reset() -> None:
+            bridge.lines = dict(fitted)
+
+        self.model.resets.append(reset)
+        return bridge
+
     def _fitted_when_called(self, bridge: Bridge) -> Forward:
         """Its lines come from the probe, so that they do not depend on which batch comes first."""
-        unfitted = [self.probe]
+        model, probe = self.model, self.probe
+        self._resettable(bridge)
+        state = {"fitted": False}
+        model.resets.append(lambda: state.update(fitted=False))
 
         def forward(images: Tensor) -> Tensor:
-            if unfitted:
-                self.model.passes += len(self.probe)
-                bridge(unfitted.pop().clone().requires_grad_())
+            if not state["fitted"]:
+                bridge(probe.clone().requires_grad_())
+                model.passes += len(probe)
+                state["fitted"] = True
             return bridge(images)
 
         return forward

@@ -3,7 +3,6 @@
 For forward passes on a CPU, where a folded network spends nearly all of its time multiplying.
 """
 
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -22,6 +21,8 @@ _LEAST_CHANNELS, _LEAST_TILES, _LEAST_SIDE = 64, 16, 7
 # Values transformed at once, so that they stay in the cache; but enough tiles to repay reading the kernels.
 _CHUNK, _CHUNK_TILES = 150_000, 128
 _BATCH = 8
+# Channels times side. A network with no layer this large gains nothing.
+_LEAST_GAINFUL = 1024
 # In units of a model's rounding noise, and far inside what counts as a near tie.
 _AGREEMENT = 50
 
@@ -43,32 +44,25 @@ _KERNEL, _INPUT, _OUTPUT = _transforms()
 
 @contextmanager
 def quickest(model: Model, images: Tensor, *, keep_batch_size: bool) -> Iterator[None]:
-    """For a while, screen with Winograd's method, if it agrees with the quick copy and beats it on this machine.
+    """For a while, screen with Winograd's method, if it agrees with the quick copy and has layers large enough.
 
-    The choice moves no verdict: Model.classify leaves near ties to the deployed model.
+    A timing would make the results depend on the machine's load. Model.classify leaves near ties to the deployed model.
     """
     usual = model.quick, model.batch_size
-    if model.quick and model.draws == 1 and images.is_cpu:
+    if model.quick and model.draws == 1 and images.is_cpu and torch.get_num_threads() == 1:
         winograd, probe = Winograd(), images[:_BATCH]
         batch_size = model.batch_size if keep_batch_size else max(model.batch_size, _BATCH)
         rival = replace(model, quick=winograd.around(model.quick), batch_size=batch_size, passes=0)
         # Code that changes the precision or the gradient mode inside its pass keeps the usual copy.
         with suppress(RuntimeError, TypeError):
-            rival.screen(probe)
-            if winograd.kernels:
-                (new, new_seconds), (old, old_seconds) = _timed(rival, probe), _timed(model, probe)
-                if new_seconds < old_seconds and gap(new, old) <= _AGREEMENT * model.noise:
-                    model.quick, model.batch_size = rival.quick, batch_size
+            logits = rival.screen(probe)
+            if winograd.gainful and gap(logits, model.screen(probe)) <= _AGREEMENT * model.noise:
+                model.quick, model.batch_size = rival.quick, rival.batch_size
         model.passes += rival.passes
     try:
         yield
     finally:
         model.quick, model.batch_size = usual
-
-
-def _timed(model: Model, images: Tensor) -> tuple[Tensor, float]:
-    started = time.process_time()
-    return model.screen(images), time.process_time() - started
 
 
 class Winograd(TorchFunctionMode):
@@ -77,6 +71,7 @@ class Winograd(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
         self.kernels: dict[Tensor, Tensor] = {}
+        self.gainful = False
         self._seen: set[Tensor] = set()
 
     def around(self, forward: Forward) -> Forward:
@@ -96,6 +91,7 @@ class Winograd(TorchFunctionMode):
         self._seen.add(weight)
         if not _suits(images, weight, *args[3:]):
             return func(*args)
+        self.gainful |= images.shape[1] * min(images.shape[2:]) >= _LEAST_GAINFUL
         if weight not in self.kernels:
             outputs, inputs = weight.shape[:2]
             self.kernels[weight] = (_KERNEL @ weight.permute(2, 3, 1, 0).reshape(9, -1)).view(-1, inputs, outputs)
@@ -116,8 +112,8 @@ def _tiles(side: int) -> int:
 
 
 def _product(left: Tensor, right: Tensor) -> Tensor:
-    """NumPy's BLAS is the faster one on AMD, but its threads would fight with torch's."""
-    return torch.from_numpy(left.numpy() @ right.numpy()) if torch.get_num_threads() == 1 else left @ right
+    """NumPy's BLAS is the faster one on AMD. Its threads would fight with torch's, had torch more than one."""
+    return torch.from_numpy(left.numpy() @ right.numpy())
 
 
 def _convolve(images: Tensor, kernels: Tensor, bias: Tensor | None) -> Tensor:

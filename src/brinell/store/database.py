@@ -1,6 +1,8 @@
 """The SQLite file."""
 
+import errno
 import json
+import shutil
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -15,6 +17,7 @@ STORE_NAME = "run.sqlite"
 LEDGER_NAME = "queries.sqlite"
 
 _APPLICATION_ID = int.from_bytes(b"Brin")
+_DISK_FAULTS = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
 _TABLES = {
     Answer: "answers",
     Attacked: "attacked",
@@ -27,10 +30,7 @@ _NEW_IN_FORMAT_2 = """
 CREATE TABLE measures (name TEXT, position INTEGER, value REAL, PRIMARY KEY (name, position));
 CREATE TABLE blobs (name TEXT, position INTEGER, content BLOB, PRIMARY KEY (name, position));
 """
-_SCHEMA = f"""
-BEGIN;
-PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = {FORMAT};
+_EMPTY_TABLES = f"""
 CREATE TABLE header (json TEXT NOT NULL);
 CREATE TABLE pieces (stage TEXT, shard INTEGER, passes INTEGER, seconds REAL, details TEXT,
     PRIMARY KEY (stage, shard));
@@ -40,13 +40,13 @@ CREATE TABLE attacked (position INTEGER PRIMARY KEY, distance REAL, distance_8bi
 {_NEW_IN_FORMAT_2}
 CREATE TABLE corrupted (kind TEXT, position INTEGER, predictions BLOB, PRIMARY KEY (kind, position));
 CREATE TABLE pictures (position INTEGER PRIMARY KEY, clean BLOB, attacked BLOB, difference BLOB);
-COMMIT;
 """
+_SCHEMA = f"BEGIN; PRAGMA application_id = {_APPLICATION_ID}; PRAGMA user_version = {FORMAT}; {_EMPTY_TABLES} COMMIT;"
 
 
 class Store:
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        self._connection = connection
+    def __init__(self, connection: sqlite3.Connection, file: Path | str) -> None:
+        self._connection, self._file = connection, file
 
     def header(self) -> Header | None:
         row = self._connection.execute("SELECT json FROM header").fetchone()
@@ -64,18 +64,30 @@ class Store:
         if stored := self.header():
             kept = {"started": stored.started, "device": stored.device, "versions": stored.versions}
             header = header.model_copy(update=kept | {"reused": len(self.pieces())})
-        with self._connection:
+        with self._transaction():
             self._connection.execute("DELETE FROM header")
             self._connection.execute("INSERT INTO header VALUES (?)", [header.model_dump_json()])
 
-    def add(self, piece: Piece) -> None:
+    def add(self, *pieces: Piece) -> None:
         """A row replaces an earlier one about the same image, and a closer failure outdates its pictures."""
-        with self._connection:
-            attacked = [(row.position,) for row in piece.rows if isinstance(row, Attacked)]
-            self._connection.executemany("DELETE FROM pictures WHERE position = ?", attacked)
-            self._insert("pieces", (piece.stage, piece.shard, piece.passes, piece.seconds, json.dumps(piece.details)))
-            for row in piece.rows:
-                self._insert(_TABLES[type(row)], row)
+        with self._transaction():
+            for piece in pieces:
+                attacked = [(row.position,) for row in piece.rows if isinstance(row, Attacked)]
+                self._connection.executemany("DELETE FROM pictures WHERE position = ?", attacked)
+                details = json.dumps(piece.details)
+                self._insert("pieces", (piece.stage, piece.shard, piece.passes, piece.seconds, details))
+                for row in piece.rows:
+                    self._insert(_TABLES[type(row)], row)
+
+    def keep(self, blob: Blob) -> None:
+        """Store something that belongs to no piece."""
+        with self._transaction():
+            self._insert(_TABLES[Blob], blob)
+
+    def drop(self, name: str, position: int) -> None:
+        """Remove that blob, if it is there."""
+        with self._transaction():
+            self._connection.execute("DELETE FROM blobs WHERE name = ? AND position = ?", (name, position))
 
     def pieces(self) -> list[Piece]:
         """The finished pieces, without their rows."""
@@ -91,12 +103,18 @@ class Store:
     def stream(self, record: Any, /, **equal: object) -> Iterator[Any]:
         """All rows of one record type, by position, whose named columns have the given values."""
         where = " AND ".join(["TRUE", *(f"{column} = :{column}" for column in equal)])
-        query = f"SELECT * FROM {_TABLES[record]} WHERE {where} ORDER BY position"  # noqa: S608 - our own names
+        # The first column settles ties, so that the order in which pieces were stored does not show.
+        query = f"SELECT * FROM {_TABLES[record]} WHERE {where} ORDER BY position, 1"  # noqa: S608 - our own names
         return (record(*row) for row in self._connection.execute(query, equal))
 
     def names(self, record: type[Measure | Blob]) -> list[str]:
-        query = f"SELECT DISTINCT name FROM {_TABLES[record]}"  # noqa: S608 - our own names
+        query = f"SELECT DISTINCT name FROM {_TABLES[record]} ORDER BY name"  # noqa: S608 - our own names
         return [name for (name,) in self._connection.execute(query)]
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        with _naming_disk_faults(self._file), self._connection:
+            yield
 
     def _insert(self, table: str, row: tuple[object, ...]) -> None:
         self._connection.execute(f"REPLACE INTO {table} VALUES ({', '.join('?' * len(row))})", row)  # noqa: S608
@@ -127,21 +145,45 @@ def open_store(folder: Path | None, *, write: bool = False) -> Iterator[Store]:
             folder.mkdir(parents=True, exist_ok=True)
         connection = sqlite3.connect(file, timeout=1)
     except (OSError, sqlite3.Error) as error:
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or _no_room(folder):
+            raise OSError(f"The disk is too full to write {file}") from error
         raise InputError(f"Cannot write to {folder} ({first_line(error)}): choose another folder.") from None
     with closing(connection):
         try:
-            _prepare(connection, file, write)
+            with _naming_disk_faults(file):
+                _prepare(connection, file, write)
         except sqlite3.DatabaseError as error:
             if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
                 raise InputError(f"Another process is writing to {folder}: wait for it to end.") from None
             raise InputError(f"Cannot use {file} as a run ({first_line(error)}): choose another folder.") from None
-        yield Store(connection)
+        yield Store(connection, file)
+
+
+def _no_room(folder: Path | None) -> bool:
+    """SQLite does not say why it could not create a file."""
+    return folder is not None and folder.is_dir() and not shutil.disk_usage(folder).free
+
+
+@contextmanager
+def _naming_disk_faults(file: Path | str) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.OperationalError as error:
+        # The low byte is the kind of an extended result code.
+        if error.sqlite_errorcode & 0xFF not in _DISK_FAULTS:
+            raise
+        raise OSError(f"The disk is full or failing, and {file} cannot be written ({error})") from error
 
 
 def _prepare(connection: sqlite3.Connection, file: Path | str, write: bool) -> None:
     if write:
-        connection.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT;")
+        # In the other order, two processes that start together could each keep a lock that stops the other.
+        connection.executescript("BEGIN EXCLUSIVE; PRAGMA locking_mode = EXCLUSIVE; COMMIT;")
     if not connection.execute("SELECT 1 FROM sqlite_master").fetchone():
+        if not write:
+            # The run was stopped as it began. A reader sees empty tables, and leaves the file as it is.
+            connection.executescript(_EMPTY_TABLES.replace("TABLE", "TEMP TABLE"))
+            return
         connection.executescript(_SCHEMA)
     application, version = connection.execute("SELECT * FROM pragma_application_id, pragma_user_version").fetchone()
     if application != _APPLICATION_ID:

@@ -11,7 +11,7 @@ from brinell.report.files import REPORT_NAME
 
 
 def run(model: str, data: str, out: str, config: str | None, **options: Any) -> int:
-    make_config(options, config)  # A mistyped option is refused before torch is imported.
+    options["workers"] = make_config(options, config).workers or "auto"
     with progress_bars() as on_progress:
         results = brinell.evaluate(model, data, out=out, config=config, on_progress=on_progress, **options)
     return conclude(results.summary, Path(out, REPORT_NAME))

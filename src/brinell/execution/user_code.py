@@ -1,0 +1,98 @@
+"""The user's own modules, which a worker cannot import."""
+
+import dis
+import sys
+import sysconfig
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from importlib import util
+from importlib.abc import MetaPathFinder, SourceLoader
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from types import CodeType
+from typing import Any
+
+Sources = dict[str, tuple[str, bytes]]
+"""By a module's name, its file's path and content. A package without a file has an empty __init__.py."""
+
+
+@cache
+def is_own(name: str, file: str | None) -> bool:
+    """Whether this is Python source that no installer put there."""
+    if file is None or not file.endswith(".py") or name.partition(".")[0] in ("brinell", "__main__"):
+        return False
+    path = Path(file)
+    installed = {"site-packages", "dist-packages"} & {*path.parts} or path.is_relative_to(sysconfig.get_path("stdlib"))
+    return path.is_file() and not installed
+
+
+def add_imported(code: CodeType, package: str | None, sources: Sources) -> None:
+    """Add the user's modules that this code imports when it runs, and those that they import."""
+    for name in _imports(code, package):
+        parts = name.split(".")
+        for length in range(1, len(parts) + 1):
+            if not _add(".".join(parts[:length]), sources):
+                break
+
+
+def _add(name: str, sources: Sources) -> bool:
+    if name in sources:
+        return True
+    try:
+        spec = util.find_spec(name)
+    except (ImportError, ValueError):
+        return False
+    if spec and spec.origin is None and (folders := list(spec.submodule_search_locations or ())):
+        if {"site-packages", "dist-packages"} & {*Path(folders[0]).parts}:
+            return False
+        sources[name] = str(Path(folders[0], "__init__.py")), b""
+    elif spec and spec.origin and is_own(name, spec.origin):
+        sources[name] = spec.origin, Path(spec.origin).read_bytes()
+        add_imported(compile(sources[name][1], spec.origin, "exec"), spec.parent, sources)
+    return name in sources
+
+
+def _imports(code: CodeType, package: str | None) -> Iterator[str]:
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    # The two steps before an import load its count of leading dots, and the names that follow `import`.
+    for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
+        if step.opname == "IMPORT_NAME":
+            with suppress(ImportError):
+                yield (name := util.resolve_name("." * level.argval + step.argval, package))
+                yield from (f"{name}.{member}" for member in members.argval or ())
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _imports(inner, package)
+
+
+class _Shipped(MetaPathFinder, SourceLoader):
+    """Imports the sources that came from the main process, before anything of the same name here."""
+
+    def __init__(self) -> None:
+        self.sources: Sources = {}
+
+    def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        return util.spec_from_loader(fullname, self) if fullname in self.sources else None
+
+    def get_filename(self, fullname: str) -> str:
+        return self.sources[fullname][0]
+
+    def get_data(self, path: str) -> bytes:
+        return dict(self.sources.values())[path]
+
+
+_shipped = _Shipped()
+
+
+def install(sources: Sources) -> None:
+    if sources and _shipped not in sys.meta_path:
+        sys.meta_path.insert(0, _shipped)
+    _shipped.sources |= sources
+
+
+def uninstall() -> None:
+    """A worker on a cluster outlives a run, and the next may bring other code under the same names."""
+    for name in _shipped.sources:
+        sys.modules.pop(name, None)
+    _shipped.sources.clear()
