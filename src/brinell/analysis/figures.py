@@ -8,6 +8,7 @@ from brinell.analysis.checklist import checklist
 from brinell.analysis.natural.figures import natural_figures
 from brinell.analysis.outsider.figures import outsider_doubts, outsider_figures
 from brinell.analysis.risk.figures import risk_figures
+from brinell.analysis.risk.verdict import level_of
 from brinell.analysis.served.figures import served_doubts, served_figures
 from brinell.analysis.statistics import accuracy_of
 from brinell.analysis.summary import Clean, Measured, Summary
@@ -29,7 +30,7 @@ def summarise(run: Run, shifted: Summary | None = None) -> Summary:
     ]
     measured = Measured(
         status="inconclusive" if any(doubts(header, adversarial)) or of_parts else "done",
-        cautions=[*cautions(run, adversarial), *unknown_cautions(unknown), *of_parts],
+        cautions=[*cautions(run, adversarial), *unknown_cautions(unknown), *of_parts, *_unsearched(run)],
         clean=Clean(**accuracy_of(right), no_answer=int((run.clean.predictions < 0).sum())),
         adversarial=adversarial,
         checklist=checklist(run, adversarial),
@@ -43,4 +44,16 @@ def summarise(run: Run, shifted: Summary | None = None) -> Summary:
         **dict(served),
         **header.model_dump(include={"model", "data", "note", "seed", "started", "reused", "device", "versions"}),
     )
-    return Summary(**dict(measured), **dict(risk_figures(run, measured)), shifted=shifted)
+    risk = risk_figures(run, measured)
+    if header.unsearched:
+        risk.verdict.gaps.append("no attack aimed at some of the severe errors")
+        risk.verdict.level = level_of(risk.verdict.views, risk.verdict.gaps)
+    return Summary(**dict(measured), **dict(risk), shifted=shifted)
+
+
+def _unsearched(run: Run) -> list[str]:
+    caution = (
+        f"These costs came after the run, which did not search for {run.header.unsearched}. "
+        "More severe errors may be in an attacker's reach: evaluate again with these costs."
+    )
+    return [caution] if run.header.unsearched else []

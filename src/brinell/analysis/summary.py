@@ -4,6 +4,7 @@ from typing import Literal
 
 from brinell.analysis.cases.layout import CaseFigures
 from brinell.analysis.certified.layout import CertifiedFigures
+from brinell.analysis.gate.layout import Gate
 from brinell.analysis.layout import Accuracy, Interval, Record
 from brinell.analysis.natural.layout import NaturalFigures
 from brinell.analysis.outsider.layout import OutsiderFigures
@@ -129,5 +130,7 @@ class Measured(ServedFigures, CaseFigures, CertifiedFigures, OutsiderFigures, Un
 
 
 class Summary(RiskFigures, Measured):
+    gate: Gate | None = None
+    """Null where there is neither a limit nor a baseline."""
     shifted: "Summary | None"
     """The same figures on a second test set, from other conditions."""

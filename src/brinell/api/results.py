@@ -1,15 +1,25 @@
 """A finished run, as the caller gets it."""
 
+import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from brinell.analysis.figures import summarise
+from brinell.analysis.gate.figures import gate_figures
+from brinell.analysis.gate.layout import Gate
+from brinell.analysis.gate.regrading import unsearched
 from brinell.analysis.summary import Summary
-from brinell.errors import InputError
+from brinell.config import Config, make_config
+from brinell.config.gate import REPORT_OPTIONS, LimitOptions
+from brinell.data.costs import read_costs
+from brinell.errors import InputError, printable
 from brinell.report.files import write_files
 from brinell.store.database import open_store
+from brinell.store.risk_records import ANY, SEVERITIES, Costs
 from brinell.store.run import Array, Run, read_run
-from brinell.store.version import Version
+from brinell.store.version import Version, pack
 
 SHIFTED_FOLDER = "shifted"
 
@@ -25,7 +35,13 @@ class Results:
 
     @classmethod
     def of(cls, folder: Path | None, run: Run, shifted_run: Run | None = None) -> "Results":
-        shifted = cls.of(folder and folder / SHIFTED_FOLDER, shifted_run) if shifted_run else None
+        results = cls.ungated(folder, run, shifted_run)
+        results.summary.gate = gate_figures(results.version("this run"), results.summary)
+        return results
+
+    @classmethod
+    def ungated(cls, folder: Path | None, run: Run, shifted_run: Run | None = None) -> "Results":
+        shifted = cls.ungated(folder and folder / SHIFTED_FOLDER, shifted_run) if shifted_run else None
         return cls(summarise(run, shifted.summary if shifted else None), folder, shifted, run)
 
     @property
@@ -33,12 +49,17 @@ class Results:
         """Each test image's breaking distance: 0 if wrong when clean, inf if unbroken."""
         return self._run.attacks.distances if self._run.attacks else None
 
+    @property
+    def gate(self) -> Gate | None:
+        """None where the run has neither a limit nor a baseline."""
+        return self.summary.gate
+
     def version(self, name: str) -> Version:
         """This run as one side of a comparison."""
         return Version(name, self._run, self.shifted and self.shifted._run, self.summary.status == "done")
 
     def write_report(self, *, pictures: bool = True) -> Path:
-        """Write the page, summary.json and images.csv into the run's folder, and return the page."""
+        """Write the page and the run's other readable files into its folder, and return the page."""
         if self.folder is None:
             raise InputError("This run has no folder: pass out= to evaluate.")
         if self.shifted:
@@ -46,16 +67,50 @@ class Results:
         return write_files(self.folder, self._run, self.summary, pictures=pictures)
 
 
+def open_run(folder: str | Path, *, config: str | Path | None = None, **options: Any) -> Results:
+    """Read a stored run. No model is needed.
+
+    Costs, exposure, floor, limits and a baseline, as `options` or from the TOML file `config`, each replace the
+    run's own in the results. The store is left as it is.
+    """
+    settings = make_config(options, config)
+    if fixed := [name for name, value in options.items() if value is not None and name not in REPORT_OPTIONS]:
+        raise InputError(f"The option {fixed[0]!r} cannot be applied to a stored run: evaluate again with it.")
+    run, *shifted = (_judged_anew(each, settings) for each in _read(Path(folder)))
+    given = settings.model_dump(include=LimitOptions.model_fields.keys() & settings.model_fields_set)
+    baseline = pack(open_baseline(settings.baseline)) if settings.baseline else run.header.baseline
+    run = _with_header(run, limits=run.header.limits.model_copy(update=given), baseline=baseline)
+    return Results.of(Path(folder), run, *shifted)
+
+
 def open_ungated(folder: Path) -> Results:
-    return open_run(folder)
+    return Results.ungated(folder, *_read(folder))
 
 
-def open_run(folder: str | Path) -> Results:
-    """Read a stored run. No model is needed."""
-    run = _read(Path(folder))
-    return Results.of(Path(folder), run, _read(Path(folder, SHIFTED_FOLDER)) if run.header.shifted else None)
+def open_baseline(folder: Path) -> Version:
+    try:
+        return open_ungated(folder).version(printable(folder.resolve().name))
+    except InputError as error:
+        raise InputError(f"--baseline {folder}: {error}") from None
 
 
-def _read(folder: Path) -> Run:
+def _read(folder: Path) -> list[Run]:
+    """The run, and that on its shifted set if it has one."""
     with open_store(folder) as store:
-        return read_run(store)
+        run = read_run(store)
+    return [run, *(_read(folder / SHIFTED_FOLDER) if run.header.shifted else ())]
+
+
+def _judged_anew(run: Run, settings: Config) -> Run:
+    changes = settings.model_dump(include={"exposure", "floor", "severe_limit"}, exclude_none=True)
+    if (given := settings.costs) is not None:
+        source = "the run's settings" if isinstance(given, Mapping) else printable(str(given))
+        costs = Costs(source=source, listed=read_costs(given, run.header.classes, SEVERITIES, ANY))
+        changes |= {"costs": costs, "unsearched": unsearched(run, costs)}
+    elif settings.severe_limit is not None and run.header.costs is None:
+        raise InputError("--severe-limit needs to know which errors are severe: add --costs FILE.")
+    return _with_header(run, **changes)
+
+
+def _with_header(run: Run, **changes: Any) -> Run:
+    return dataclasses.replace(run, header=run.header.model_copy(update=changes))

@@ -1,12 +1,14 @@
 """The commands and their flags. The options of a run come from Config."""
 
 import argparse
+from collections.abc import Sequence
 from importlib import metadata
 from typing import NoReturn
 
 from brinell.config import Config
 from brinell.config.cases import ReplayOptions
 from brinell.config.fields import Flag, Options
+from brinell.config.gate import REPORT_OPTIONS
 from brinell.config.harden import HardenOptions
 from brinell.errors import InputError
 
@@ -47,9 +49,10 @@ def make_parser() -> argparse.ArgumentParser:
     evaluate = command("evaluate", "Test a model and write the report. The same command again resumes the run.")
     evaluate.add_argument("--out", metavar="RUN", required=True, help="A new or empty folder for the run.")
     _add_run_options(evaluate)
-    report = command("report", "Write the report again from a stored run. No model is needed.")
+    report = command("report", "Report and gate a stored run again, with any new costs or limits. No model is needed.")
     report.add_argument("run", metavar="RUN", help="A folder written by evaluate.")
     report.add_argument("--no-pictures", action="store_true", help="Write a page that shows none of your images.")
+    _add_options(report, Config, REPORT_OPTIONS)
     compare = command("compare", "Compare two or more runs on the same images.")
     compare.add_argument("runs", metavar="RUN", nargs="+", help="Folders written by evaluate, the oldest first.")
     compare.add_argument("--out", metavar="DIR", help="A folder for comparison.html, .json and .md.")
@@ -71,10 +74,11 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
     _add_options(parser, Config)
 
 
-def _add_options(parser: argparse.ArgumentParser, kind: type[Options]) -> None:
+def _add_options(parser: argparse.ArgumentParser, kind: type[Options], only: Sequence[str] = ()) -> None:
     """A name's last underscore, as in from_, is left out of its flag."""
     parser.add_argument("--config", metavar="FILE", help="A TOML file of these options. Flags override it.")
-    for name, field in kind.model_fields.items():
+    for name in only or kind.model_fields:
+        field = kind.model_fields[name]
         flag, typed = "--" + name.rstrip("_").replace("_", "-"), Flag.of(field)
         text = (field.description or "").replace("%", "%%")
         if field.annotation is bool:

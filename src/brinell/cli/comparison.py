@@ -1,10 +1,14 @@
-"""A comparison as short tables on standard output."""
+"""Comparisons and the gate on standard output."""
 
 from typing import TYPE_CHECKING
 
+from rich.table import Table
+
+from brinell.analysis.comparison.layout import Pair
+from brinell.analysis.gate.layout import Gate
 from brinell.cli.terminal import show_table, table_of
-from brinell.errors import some
 from brinell.report.comparison import wording
+from brinell.report.gate.wording import tally, title
 
 if TYPE_CHECKING:
     from brinell.api.compare import Comparison
@@ -12,10 +16,19 @@ if TYPE_CHECKING:
 
 def show_comparison(comparison: "Comparison") -> None:
     for pair in comparison.pairs:
-        table = table_of([wording.CHANGE_COLUMNS, *map(wording.change_row, wording.main_changes(pair))])
-        flipped = [f"{f.figure}, now failing: {some([flip.image for flip in f.worse])}." for f in pair.flips if f.worse]
-        largest = map(wording.change_sentence, [*pair.worse[:1], *pair.better[:1]])
-        show_table(table, [wording.headline(pair), *largest, *flipped, *wording.remarks(pair)])
+        sentences = [wording.headline(pair), *wording.largest_changes(pair), *wording.flip_sentences(pair)]
+        show_table(_changes(pair), [*sentences, *wording.remarks(pair)])
     trade_off = comparison.summary.trade_off
     page = [f"Report: {comparison.page}"] if comparison.page else []
     show_table(table_of(wording.trade_off_rows(trade_off, every_eps=False)), [wording.trade_off_note(trade_off), *page])
+
+
+def show_gate(gate: Gate) -> None:
+    pair = gate.baseline
+    checks = [f"{check.status.capitalize()}: {check.message}" for check in gate.checks]
+    lines = [*(wording.remarks(pair) if pair else ()), "", *checks, f"{title(gate)} {tally(gate)}"]
+    show_table(pair and _changes(pair), lines)
+
+
+def _changes(pair: Pair) -> Table:
+    return table_of([wording.CHANGE_COLUMNS, *map(wording.change_row, wording.main_changes(pair))])

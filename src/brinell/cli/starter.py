@@ -34,6 +34,17 @@ _TEMPLATE = """\
 {floor}
 # The largest share of images with an error of severity {severe} or more. It needs the costs.
 {severe_limit}
+
+# What must stop a release? The answers above only word the verdict. These set the exit status.
+# The run of the version in use, on the same images. Any significant worsening fails:
+# baseline = "runs/released"
+# min_clean_accuracy = 0.9
+# min_robust_accuracy = {{"2/255" = 0.6}}
+# max_attack_success = {{"2/255" = 0.3}}
+# min_knee = {{gaussian_blur = 1.0}}
+# max_severe_errors = 0.01
+# max_ood_acceptance = 0.1
+# max_regressed_cases = 0
 """
 
 

@@ -125,8 +125,9 @@ def table_of(rows: Sequence[Sequence[str]]) -> Table:
     return table
 
 
-def show_table(table: Table, lines: list[str]) -> None:
+def show_table(table: Table | None, lines: list[str]) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
-    console.print(table)
+    if table is not None:
+        console.print(table)
     for line in lines:
         console.print(printable(line), soft_wrap=True)

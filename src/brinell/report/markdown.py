@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from brinell.errors import printable
 
-_MARKUP = re.compile(r"[\\`*\[\]<>|~$&]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\])\(")
+_MARKUP = re.compile(r"[\\`*\[\]<>|~$&]|(?<![^\W_])_|_(?![^\W_])|^[-+=](?!\d)")
 _LIST_NUMBER = re.compile(r"^(\d+)([.)])(?=\s|$)")
 # GitHub and GitLab link mentions, references and addresses even where they are escaped. A word joiner stops that.
 _LINKED = re.compile(r"[@#]|!(?=\d)|:(?=//)|\bwww(?=\.)", re.I)

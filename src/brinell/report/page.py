@@ -5,12 +5,15 @@ from dataclasses import dataclass
 
 import jinja2
 
+from brinell.analysis.comparison.layout import MOST_FLIPS
 from brinell.analysis.summary import Summary
 from brinell.eps import format_eps
 from brinell.report import charts, wording
 from brinell.report.attack_wording import AttackWords
 from brinell.report.cases.section import cases_section
 from brinell.report.certified.section import certified_section
+from brinell.report.comparison import wording as compared
+from brinell.report.gate import wording as gated
 from brinell.report.natural.section import natural_section
 from brinell.report.outsider.section import outsider_section
 from brinell.report.risk.section import risk_section
@@ -43,6 +46,7 @@ def template(name: str) -> jinja2.Template:
         "count": "{:,}".format,
         "png": lambda content: "data:image/png;base64," + base64.b64encode(content).decode(),
     }
+    environment.globals |= {"compared": compared, "gated": gated, "most_flips": MOST_FLIPS}
     return environment.get_template(name)
 
 

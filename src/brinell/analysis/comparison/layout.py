@@ -7,6 +7,18 @@ from brinell.analysis.layout import Interval, Record
 Group = Literal["clean", "attack", "black-box", "certified", "severe", "natural", "ood"]
 Direction = Literal["worse", "better", "unclear", "none"]
 
+GROUPS: dict[Group, str] = {
+    "clean": "clean accuracy",
+    "attack": "robustness to attack",
+    "black-box": "robustness to queries",
+    "certified": "certified accuracy",
+    "severe": "severe errors",
+    "natural": "accuracy on bad photos",
+    "ood": "rejecting unknown inputs",
+}
+MOST_FLIPS = 50
+"""How many images that moved one way a page or a gate lists for one figure."""
+
 
 class Change(Record):
     """One figure in two runs, on the images that count in both."""

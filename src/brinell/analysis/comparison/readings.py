@@ -13,11 +13,10 @@ from brinell.analysis.statistics import share_beneath
 from brinell.analysis.unknown.scores import scores_of
 from brinell.eps import format_eps, within
 from brinell.store.natural_records import SEVERITY_ANSWERS, usual_text
+from brinell.store.outsider_records import OutsiderMeasures
 from brinell.store.records import COUNTS
 from brinell.store.run import Array, Run
 from brinell.store.unknown_records import SOFTMAX
-
-ALL_BAD_PHOTOS = "Mean accuracy on bad photos"
 
 
 @dataclass(frozen=True)
@@ -42,6 +41,7 @@ def readings(run: Run, *, aimed: bool) -> dict[str, Reading]:
     found = [
         Reading("Clean accuracy", "clean", right, _answers(run, run.clean.predictions), leading=True),
         *_attack(run, right),
+        *_outsiders(run, right),
         *_severe(run, aimed),
         *_natural(run),
         *_unknown(run),
@@ -56,18 +56,30 @@ def _answers(run: Run, predictions: Array) -> Callable[[int], str]:
 def _attack(run: Run, right: Array) -> Iterator[Reading]:
     if run.header.attack is None or run.attacks is None:
         return
-    distances, attacked = run.attacks.distances, right & (run.measures.get(COUNTS, right) > 0)
+    distances, attacked = run.attacks.distances, _attacked(run, right)
 
     def describe(position: int) -> str:
-        if not right[position]:
-            return "wrong when clean"
         return f"broken at {format_eps(distances[position])}" if np.isfinite(distances[position]) else "not broken"
 
     for eps in run.header.attack.eps:
         broken, at, usual = within(distances, eps), format_eps(eps), eps == attack_eps(run)
-        yield Reading(f"Accuracy under attack at {at}", "attack", right & ~broken, describe, leading=usual)
+        yield Reading(f"Accuracy under attack at {at}", "attack", right & ~broken, leading=usual)
         success = np.where(attacked, broken, np.nan)
         yield Reading(f"Attack success at {at}", "attack", success, describe, is_failure=True, leading=usual)
+
+
+def _outsiders(run: Run, right: Array) -> Iterator[Reading]:
+    """Those that attacked a sample. With less than white-box access, the run's own curve is an outsider's too."""
+    for access in run.header.outsiders:
+        names, success = OutsiderMeasures.of(access), np.full(len(right), np.nan)
+        if access != run.header.access and names.position in run.measures:
+            success[run.measures[names.position].astype(int)] = np.isfinite(run.measures[names.needed])
+            values = np.where(_attacked(run, right), success, np.nan)
+            yield Reading(f"Attack success with {access} only", "black-box", values, is_failure=True, leading=True)
+
+
+def _attacked(run: Run, right: Array) -> Array:
+    return np.asarray(right & (run.measures.get(COUNTS, right) > 0))
 
 
 def _severe(run: Run, aimed: bool) -> Iterator[Reading]:
@@ -96,7 +108,9 @@ def _natural(run: Run) -> Iterator[Reading]:
     ]
     if points:
         # A small loss in every sweep shows here long before it does at any one strength.
-        yield Reading(ALL_BAD_PHOTOS, "natural", np.mean([point.values for point in points], 0), leading=True)
+        yield Reading(
+            "Mean accuracy on bad photos", "natural", np.mean([point.values for point in points], 0), leading=True
+        )
     yield from points
     if record := run.header.severities:
         answers = np.stack([np.frombuffer(row, "<i4") for row in run.blobs[SEVERITY_ANSWERS].values()])
@@ -109,8 +123,9 @@ def _unknown(run: Run) -> Iterator[Reading]:
     for name in run.ood:
         known, unknown = scores_of(run, SOFTMAX), scores_of(run, SOFTMAX, name)
         accepted = -unknown >= special.logit(run.header.confidence)
-        describe = None if run.header.ood_generated else _confident_answers(run, name)
-        yield Reading(f"Acceptance of {name}", "ood", accepted, describe, is_failure=True, leading=True, dataset=name)
+        real = not run.header.ood_generated
+        describe = _confident_answers(run, name) if real else None
+        yield Reading(f"Acceptance of {name}", "ood", accepted, describe, is_failure=True, leading=real, dataset=name)
         on_known = 1 - share_beneath(known, unknown)
         yield Reading(f"AUROC on {name}", "ood", share_beneath(unknown, known), dataset=name, on_known=on_known)
 

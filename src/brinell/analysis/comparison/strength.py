@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from typing import get_args
 
 from brinell.analysis.comparison.layout import Group, Shortfall
+from brinell.config.outsider import Access
 from brinell.config.tests import Effort
 from brinell.errors import some
 from brinell.store.records import AttackRecord, Header
 
-_EFFORTS = get_args(Effort)
+_EFFORTS, _ACCESSES = get_args(Effort), get_args(Access)
 
 
 def shortfalls(run: Header, other: Header) -> list[Shortfall]:
@@ -24,11 +25,26 @@ def shortfalls(run: Header, other: Header) -> list[Shortfall]:
     found = [(group, f"it left out {title}") for group, title, ours, theirs in left_out if theirs and not ours]
     if run.attack and other.attack:
         found += [("attack", reason) for reason in _weaker_attack(run.attack, other.attack)]
-        if other.model.has_gradients and not run.model.has_gradients:
-            found.append(("attack", "its attacks had no gradients"))
+        found += _less_access(run, other)
         if run.costs and other.severe_targets and not run.severe_targets:
             found.append(("severe", "it did not search for severe errors"))
     return [Shortfall(group=group, reason=reason) for group, reason in found]
+
+
+def _less_access(ours: Header, theirs: Header) -> Iterator[tuple[Group, str]]:
+    if _ACCESSES.index(ours.access) > _ACCESSES.index(theirs.access):
+        yield "attack", f"its access was {ours.access}, not {theirs.access}"
+        return
+    if theirs.access == "white-box" and theirs.model.has_gradients and not ours.model.has_gradients:
+        yield "attack", "its attacks had no gradients"
+    for access, queries in theirs.outsiders.items():
+        main, allowed = access == theirs.access, ours.outsiders.get(access, 0)
+        if allowed < queries and (ours.access == access or not main):
+            reason = f"its attack with {access} had {allowed:,} queries per image, not {queries:,}"
+            yield "attack" if main else "black-box", reason if allowed else f"it left out the attack with {access}"
+    known = {surrogate.sha256 for surrogate in ours.surrogates}
+    if missing := [surrogate.name for surrogate in theirs.surrogates if surrogate.sha256 not in known]:
+        yield "black-box" if ours.access == "white-box" else "attack", f"it lacked the surrogate {some(missing)}"
 
 
 def _weaker_attack(ours: AttackRecord, theirs: AttackRecord) -> Iterator[str]:

@@ -5,9 +5,9 @@ from pathlib import Path
 from markupsafe import Markup
 from matplotlib.axes import Axes
 
-from brinell.analysis.comparison.layout import ComparisonSummary, Pair, TradeOff
+from brinell.analysis.comparison.layout import ComparisonSummary, TradeOff
 from brinell.eps import format_eps
-from brinell.errors import InputError, first_line, some
+from brinell.errors import InputError, first_line
 from brinell.report import charts, markdown
 from brinell.report.comparison import wording
 from brinell.report.files import replace_file
@@ -19,7 +19,7 @@ _COLOURS = (charts.GREY, charts.BLUE, charts.RED, "#14703a", "#7c3aed", "#a15c07
 
 def write_comparison(folder: Path, summary: ComparisonSummary) -> Path:
     """Return the page."""
-    page = template("comparison.html").render(summary=summary, compared=wording, chart=_chart(summary.trade_off))
+    page = template("comparison.html").render(summary=summary, chart=_chart(summary.trade_off))
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -33,15 +33,14 @@ def write_comparison(folder: Path, summary: ComparisonSummary) -> Path:
 def _markdown(summary: ComparisonSummary) -> str:
     blocks = ["## Brinell comparison"]
     for pair in summary.pairs:
-        blocks += [f"**{markdown.text(wording.headline(pair))}**", *wording.markdown_blocks(pair), _flipped(pair)]
+        blocks += [
+            f"**{markdown.text(wording.headline(pair))}**",
+            *wording.markdown_blocks(pair),
+            markdown.bullets(wording.flip_sentences(pair)),
+        ]
     trade_off = markdown.table(wording.trade_off_rows(summary.trade_off, every_eps=True))
     note = wording.trade_off_note(summary.trade_off)
     return markdown.document([*blocks, "### Trade-off", trade_off, note, wording.METHOD])
-
-
-def _flipped(pair: Pair) -> str:
-    worse = [flips for flips in pair.flips if flips.worse]
-    return markdown.bullets(f"{flips.figure}, now failing: {some([f.image for f in flips.worse])}" for flips in worse)
 
 
 def _chart(table: TradeOff) -> Markup | None:

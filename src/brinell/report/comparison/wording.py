@@ -1,20 +1,12 @@
 """A comparison in words and rows, shared by the page, Markdown and the terminal."""
 
-from brinell.analysis.comparison.layout import Change, Contender, Group, Pair, Reach, TradeOff
+from brinell.analysis.comparison.layout import GROUPS, Change, Contender, Pair, Reach, TradeOff
 from brinell.analysis.comparison.paired import SIGNIFICANCE
 from brinell.eps import format_eps
+from brinell.errors import some
 from brinell.report import markdown
 from brinell.report.wording import listed, percent
 
-GROUPS: dict[Group, str] = {
-    "clean": "clean images",
-    "attack": "attack",
-    "black-box": "black-box attack",
-    "certified": "certified accuracy",
-    "severe": "severe errors",
-    "natural": "bad photos",
-    "ood": "unknown inputs",
-}
 DIRECTIONS = {"worse": "worse", "better": "better", "unclear": "weaker search", "none": ""}
 CHANGE_COLUMNS = ("Figure", "Old", "New", "Points", "95% interval", "Worse/better", "")
 METHOD = (
@@ -23,7 +15,6 @@ METHOD = (
     f"at most once in {2 / SIGNIFICANCE:.0f} runs. An interval is for its own figure, and makes no such allowance. "
     "Attack success is compared on the images that both models get right when clean."
 )
-MOST_FLIPS = 50
 _MOST_ROWS = 8
 
 
@@ -44,7 +35,15 @@ def change_row(change: Change) -> tuple[str, ...]:
     )
 
 
-def change_sentence(change: Change) -> str:
+def largest_changes(pair: Pair) -> list[str]:
+    return [*map(_change_sentence, [*pair.worse[:1], *pair.better[:1]])]
+
+
+def flip_sentences(pair: Pair) -> list[str]:
+    return [f"{f.figure}, now failing: {some([flip.image for flip in f.worse])}." for f in pair.flips if f.worse]
+
+
+def _change_sentence(change: Change) -> str:
     _, old, new, moved, interval, *_ = change_row(change)
     shared = ""
     if (change.old, change.new) != (change.old_alone, change.new_alone):
@@ -61,12 +60,12 @@ def main_changes(pair: Pair) -> list[Change]:
 
 def headline(pair: Pair) -> str:
     parts = [
-        f"{word} in {len(changes):,} ({listed([*dict.fromkeys(GROUPS[change.group] for change in changes)])})"
+        f"{word} in {listed([*dict.fromkeys(GROUPS[change.group] for change in changes)])}"
         for word, changes in (("worse", pair.worse), ("better", pair.better))
         if changes
     ]
     if parts:
-        return f"Of {len(pair.changes):,} figures, {pair.new} is {' and '.join(parts)} than {pair.old}."
+        return f"Against {pair.old}, {pair.new} is {'; and '.join(parts)}."
     shown = "is not shown to be better or worse than" if pair.shortfalls else "shows no significant change from"
     return f"{pair.new} {shown} {pair.old} on {pair.images:,} images."
 
