@@ -1,16 +1,19 @@
 """The stages that attack: the main search, plain PGD for comparison, the audit and the wider search."""
 
+import math
+
 from torch import Tensor
 
 from brinell.attacks.audit import audit, auditors
+from brinell.attacks.eight_bit import EightBit
 from brinell.attacks.lineup import Outcome, run_attacks
 from brinell.attacks.plain_pgd import plain_pgd
-from brinell.attacks.refine import eight_bit_distances
 from brinell.attacks.vote import shares_held
 from brinell.core.goal import Goal
 from brinell.core.norms import NORMS, rescaled
 from brinell.core.search import Search
 from brinell.eps import headline_eps
+from brinell.evaluation.case_capture import capture_attacks
 from brinell.evaluation.task import Work, png
 from brinell.store import records
 from brinell.store.records import EXAMPLES, Attacked, AuditNotes, Measure, Picture, SearchNotes
@@ -103,12 +106,17 @@ class AttackStage(Work):
         if not rows:
             return
         distances, answers = search.distance.tolist(), search.prediction.tolist()
-        as_files = eight_bit_distances(search).tolist()
+        files, new_cases = EightBit(search, search.goal.labels.new_tensor(rows)), []
+        as_files = files.distance.tolist()
         for row in rows:
             position = self.batch.ids[row]
             known = self.so_far.attacked.get(position)
-            as_file = min(as_files[row], known.distance_8bit) if known else as_files[row]
-            self.piece.rows.append(Attacked(position, distances[row], as_file, answers[row]))
+            known_file = known.distance_8bit if known else math.inf
+            self.piece.rows.append(Attacked(position, distances[row], min(as_files[row], known_file), answers[row]))
+            if 0 < distances[row] < math.inf and as_files[row] <= known_file:
+                new_cases.append(row)
+        if self.setup.config.cases:
+            capture_attacks(self, search, files, new_cases)
         if search.model.draws > 1:
             self._measure(records.HELD_ATTACKED, shares_held(search, search.adversarial), rows)
         # The run's easiest and hardest images are among those of its shards.

@@ -16,6 +16,7 @@ from brinell.corruptions.choice import choose_kinds
 from brinell.corruptions.kind import Corruption
 from brinell.corruptions.presets import PRESETS, SEVERITIES
 from brinell.corruptions.recipe import Recipe, apply
+from brinell.evaluation.case_capture import Step, capture_bad_photos
 from brinell.evaluation.setup import Setup
 from brinell.evaluation.task import Task, Work, per_shard, png
 from brinell.models.factory import import_name
@@ -133,6 +134,20 @@ class _Shard:
             table = self._table(map(verdicts.of, presets), shares)
             rows += [Blob(records.SEVERITY_ANSWERS, position, row) for position, row in table.items()]
         self._store_flips()
+        if setup.config.cases:
+            capture_bad_photos(self.work, self._mildest_first(verdicts), verdicts.clean, verdicts.spoil)
+
+    def _mildest_first(self, verdicts: Verdicts) -> dict[tuple[str, str], list[Step]]:
+        side, series = _side(self.work.setup), {}
+        for name, kind in self.kinds.items():
+            series[name, "sweep"] = [
+                (usual_text(name, at), kind.at(at, side)) for at in sorted(kind.sweep(side), key=abs)
+            ]
+        for name, preset in PRESETS.items() if _presets(self.work.setup) else ():
+            series[name, "severities"] = [(f"severity {at}", (preset.step(at, side),)) for at in SEVERITIES]
+        return {
+            key: [Step(text, recipe, verdicts.of(recipe)) for text, recipe in steps] for key, steps in series.items()
+        }
 
     def _table(self, columns: Iterator[Tensor], shares: Iterator[float]) -> dict[int, bytes]:
         done = []

@@ -7,9 +7,12 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from brinell.attacks.eight_bit import EightBit
 from brinell.attacks.lineup import run_attacks
+from brinell.core.batch import Batch
 from brinell.core.goal import Goal
 from brinell.evaluation.attack_stages import AttackStage
+from brinell.evaluation.case_capture import aside, capture_attacks
 from brinell.evaluation.setup import Setup
 from brinell.evaluation.so_far import SoFar
 from brinell.evaluation.task import Task, Work, per_shard
@@ -85,9 +88,14 @@ class _SevereStage(AttackStage):
         found = found[search.distance[found] < distance[rows[found]]]
         distance[rows[found]], answer[rows[found]] = search.distance[found], search.prediction[found]
 
+        batch = Batch([self.batch.ids[row] for row in rows.tolist()], self.batch.images[rows], self.batch.labels[rows])
+        searched = dataclasses.replace(self, batch=batch)
+
         # A failure that the main search missed belongs in its curve too.
         closer = found[search.distance[found] < nearest[rows[found]]]
         if threat.auto and threat.config.success == "untargeted" and len(closer):
             nearest[rows[closer]] = search.distance[closer]
-            batch = dataclasses.replace(self.batch, ids=[self.batch.ids[row] for row in rows.tolist()])
-            dataclasses.replace(self, batch=batch)._record_failures(search, closer.tolist())
+            searched._record_failures(search, closer.tolist())
+        if threat.config.cases:
+            with aside(threat.model):
+                capture_attacks(searched, search, EightBit(search, found), found.tolist(), f"of severity {severity}")

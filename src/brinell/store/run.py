@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from brinell.errors import InputError
 from brinell.store.answers import Answers, read_answers
+from brinell.store.case_records import CASE_BLOBS, class_name
 from brinell.store.database import Store
 from brinell.store.records import Attacked, Blob, Corrupted, Header, Measure, Picture, Piece
 
@@ -38,7 +39,7 @@ class Run:
     pictures: list[Picture]
 
     def class_name(self, index: int) -> str:
-        return self.header.classes[index] if index >= 0 else "no answer (NaN)"
+        return class_name(self.header.classes, index)
 
 
 def read_run(store: Store) -> Run:
@@ -70,7 +71,6 @@ def _measures(store: Store) -> dict[str, Array]:
 
 
 def _blobs(store: Store) -> dict[str, dict[int, bytes]]:
-    named: dict[str, dict[int, bytes]] = {}
-    for row in store.rows(Blob):
-        named.setdefault(row.name, {})[row.position] = row.content
-    return named
+    """Without the pictures for the case library, which no figure needs and which may fill a gigabyte."""
+    names = [name for name in store.names(Blob) if not name.startswith(CASE_BLOBS)]
+    return {name: {row.position: row.content for row in store.stream(Blob, name=name)} for name in names}

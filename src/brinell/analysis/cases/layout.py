@@ -1,11 +1,11 @@
 """This part's keys in summary.json."""
 
 from brinell.analysis.layout import Record
+from brinell.store.case_records import CaseNotes
 
 
-class CaseCounts(Record):
-    regressed: int
-    """Cases of the library that had been fixed, and that fail again on this model."""
+class CaseCounts(Record, CaseNotes):
+    """How the library's earlier cases fared on this model, and what became of this run's failures."""
 
 
 class CaseFigures(Record):

@@ -1,0 +1,169 @@
+"""brinell.replay"""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from brinell.analysis.cases.figures import damage_doubts
+from brinell.analysis.cases.replay import ReplayedCase, ReplaySummary, afresh_counts, afresh_status
+from brinell.config import Config
+from brinell.config.cases import ReplayOptions
+from brinell.config.reading import read_options, read_toml
+from brinell.errors import InputError, printable
+from brinell.evaluation.case_attack import Afresh, attack_afresh
+from brinell.evaluation.case_replay import Replayer, Verdict, tally
+from brinell.evaluation.sanity import sample_accuracy
+from brinell.evaluation.setup import set_up
+from brinell.findings import merged
+from brinell.progress import OnProgress, silent
+from brinell.report.cases.replay_files import write_replay
+from brinell.store.case_records import class_name
+from brinell.store.library import Entry, Library, check_writable, open_library
+from brinell.store.library_table import named, write_table
+
+_DEFAULT_FOLDER = "last-replay"
+_SAMPLE_IMAGES = 128
+
+
+@dataclass(frozen=True)
+class Replay:
+    summary: ReplaySummary
+    """The content of replay.json, as attributes."""
+    folder: Path | None
+    """Where replay.json and replay.csv were written."""
+
+
+def replay(
+    cases: str | Path,
+    model: Any,
+    *,
+    config: str | Path | None = None,
+    on_progress: OnProgress = silent,
+    **options: Any,
+) -> Replay:
+    """Mark each case of a library as still failing, fixed or failing again, and attack its image afresh.
+
+    `model` is as for evaluate. `options` are those of the command line, and override the TOML file `config`.
+    """
+    settings = _settings(options, config)
+    with open_library(Path(cases)) as library:
+        folder = settings.out or (None if settings.read_only else library.folder / _DEFAULT_FOLDER)
+        if not settings.read_only:
+            check_writable(library.folder, "add --read-only, or replay a copy")
+        if folder:
+            check_writable(folder, "choose another folder for --out")
+        forgotten = _forget_damaged(library) if settings.forget_damaged else 0
+        with _fitted(library, model, settings) as replayer:
+            verdicts, afresh = replayer.verdicts(on_progress), attack_afresh(replayer, on_progress)
+            if not settings.read_only:
+                replayer.record(verdicts)
+                write_table(library)
+    summary = _summarise(replayer, verdicts, afresh, forgotten)
+    if folder:
+        write_replay(folder, summary)
+    return Replay(summary, folder)
+
+
+def _settings(options: Mapping[str, Any], file: str | Path | None) -> ReplayOptions:
+    """The settings file of evaluate serves too: what only evaluate needs is passed over."""
+    table = read_toml(ReplayOptions, Path(file)) if file else {}
+    shared = {key: table[key] for key in table if key in ReplayOptions.model_fields or key not in Config.model_fields}
+    settings = read_options(ReplayOptions, shared | {key: value for key, value in options.items() if value is not None})
+    if settings.read_only and settings.forget_damaged:
+        raise InputError("--forget-damaged changes the library: leave out --read-only.")
+    return settings
+
+
+def _forget_damaged(library: Library) -> int:
+    damaged = [
+        entry
+        for entry in library.entries()
+        if any(library.read(file, entry.origin.shape) is None for file in (entry.case.file, entry.case.clean_file))
+    ]
+    library.forget(damaged)
+    write_table(library)
+    return len(damaged)
+
+
+@contextmanager
+def _fitted(library: Library, model: Any, settings: ReplayOptions) -> Iterator[Replayer]:
+    """Set the model up on some of the clean images. A wrong set-up would make every case look failed or fixed."""
+    entries = library.entries()
+    sample = _clean_sample(library, entries)
+    config = Config(
+        only=("adversarial",),
+        **{
+            name: value for name, value in settings if name in Config.model_fields and name in settings.model_fields_set
+        },
+    )
+    with set_up(model, [(picture, 0) for _, picture in sample], config) as setup:
+        replayer = Replayer(setup, library, entries)
+        labels = [replayer.output(entry, entry.case.label) for entry, _ in sample]
+        labelling = dataclasses.replace(setup.labelling, labels=labels, origin="those of the library's cases")
+        test = dataclasses.replace(setup.test, labels=labels)
+        sample_accuracy(dataclasses.replace(setup, test=test, labelling=labelling))
+        yield replayer
+
+
+def _clean_sample(library: Library, entries: Sequence[Entry]) -> list[tuple[Entry, Any]]:
+    """In the order of their hashes, which is a random one."""
+    if not entries:
+        raise InputError(f"The library {library.folder} holds no cases yet: add some with brinell evaluate --cases.")
+    sample: list[tuple[Entry, Any]] = []
+    for _, entry in sorted({entry.case.clean: entry for entry in entries}.items()):
+        if (pixels := library.read(entry.case.clean_file, entry.origin.shape)) is not None:
+            # A grey picture would be offered to the model in colour first; an array is taken as it is.
+            sample.append((entry, Image.fromarray(pixels) if pixels.ndim == 3 else pixels))
+        if len(sample) == _SAMPLE_IMAGES:
+            break
+    if not sample:
+        raise InputError(
+            f"Every clean image of {library.folder} is missing or damaged, such as {entries[0].case.clean_file}: "
+            "restore the library from a copy."
+        )
+    return sample
+
+
+def _summarise(replayer: Replayer, verdicts: Sequence[Verdict], afresh: Afresh, forgotten: int) -> ReplaySummary:
+    setup, counts = replayer.setup, tally(verdicts)
+    cases = [_case(replayer, verdict, afresh.distances.get(verdict.entry.number)) for verdict in verdicts]
+    doubts = damage_doubts(counts)
+    if setup.record.unstable:
+        doubts.append("The model's scores for one image vary from batch to batch, so these verdicts may not repeat.")
+    return ReplaySummary(
+        **dict(counts),
+        status="regressed" if counts.regressed else "inconclusive" if doubts else "done",
+        cautions=[*doubts, *(str(finding) for finding in merged(afresh.findings) if finding.doubt)],
+        library=printable(str(replayer.library.folder)),
+        model=setup.record,
+        afresh=afresh_counts(cases),
+        forgotten=forgotten,
+        passes=setup.prepared.model.passes,
+        cases=cases,
+    )
+
+
+def _case(replayer: Replayer, verdict: Verdict, afresh: float | None) -> ReplayedCase:
+    case, origin, old = verdict.entry.case, verdict.entry.origin, named(verdict.entry)
+    return ReplayedCase(
+        **old.model_dump(include={"file", "image", "test", "label", "norm", "distance"}),
+        criterion=origin.criterion(case),
+        status=verdict.status,
+        prediction=None
+        if verdict.prediction is None
+        else class_name(replayer.setup.labelling.classes, verdict.prediction),
+        old_prediction=old.prediction,
+        found_on=origin.model,
+        fixed_on=verdict.fixed_on,
+        damaged_files=[*verdict.damaged_files],
+        eps=case.eps,
+        afresh=afresh_status(afresh),
+        afresh_distance=None if afresh == math.inf else afresh,
+        old_distance=case.unrounded_distance,
+    )

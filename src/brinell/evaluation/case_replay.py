@@ -1,0 +1,161 @@
+"""Put a library's saved pictures to a model."""
+
+import dataclasses
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from brinell.core.batch import derive_seed, shards
+from brinell.core.goal import Goal
+from brinell.data.classes import find_class
+from brinell.errors import InputError, some
+from brinell.evaluation.case_verdicts import as_images, fools
+from brinell.evaluation.setup import Setup
+from brinell.models.isolation import seed_model
+from brinell.progress import OnProgress
+from brinell.store.case_files import Pixels
+from brinell.store.case_records import Origin, Status, Tally
+from brinell.store.library import Entry, Library
+from brinell.store.library_table import named
+
+_LISTED = 20
+
+
+class Verdict(NamedTuple):
+    entry: Entry
+    status: Status
+    prediction: int | None = None
+    fixed_on: str | None = None
+    damaged_files: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """Cases of one criterion whose files are whole."""
+
+    entries: list[Entry]
+    clean: Tensor
+    failing: Tensor
+    goal: Goal
+
+
+class Replayer:
+    """A library's cases, fitted to a model. What cannot be fitted is refused."""
+
+    def __init__(self, setup: Setup, library: Library, entries: Sequence[Entry]) -> None:
+        self.setup, self.library, self.entries = setup, library, entries
+        self.damaged: dict[int, tuple[str, ...]] = {}
+        """By case, the files that `load` has found missing or damaged."""
+        origins, used = {entry.run: entry.origin for entry in entries}, defaultdict[int, set[int]](set)
+        for entry in entries:
+            used[entry.run] |= {entry.case.label, *entry.case.wanted}
+        library.refuse_another_shape(setup.record.input)
+        self._outputs = {run: self._match(origin, used[run]) for run, origin in origins.items()}
+
+    def _match(self, origin: Origin, used: set[int]) -> dict[int, int]:
+        """From the old model's outputs to this one's: by name where both have names, else by position."""
+        old, new = origin.classes, self.setup.labelling.classes
+        if old == new or (len(old) == len(new) and (_unnamed(old) or _unnamed(new))):
+            return {index: index for index in range(len(old))}
+        outputs = {index: _find(name, new) for index, name in enumerate(old) if not _unnamed(new)}
+        if lacking := [repr(old[index]) for index in sorted(used) if outputs.get(index) is None]:
+            raise InputError(
+                f"{self.library.folder} has cases of classes that this model does not name ({some(lacking)}): "
+                "name its outputs with --classes FILE, or give it a library of its own."
+            )
+        return {index: output for index, output in outputs.items() if output is not None}
+
+    def output(self, entry: Entry, old_output: int) -> int:
+        """Negative for an old wrong answer that this model cannot give."""
+        return self._outputs[entry.run].get(old_output, -1)
+
+    def load(self, entries: Sequence[Entry]) -> Iterator[Loaded]:
+        """In batches of bounded size, without the damaged cases."""
+        criteria = defaultdict(list)
+        for entry in entries:
+            criteria[bool(entry.case.wanted), entry.case.confidence].append(entry)
+        channels, height, width = self.setup.record.input
+        for alike in criteria.values():
+            for shard in shards(len(alike), channels * height * width):
+                pairs = [(alike[at], pair) for at in shard if (pair := self._read(alike[at]))]
+                if whole := [entry for entry, _ in pairs]:
+                    clean, failing = (
+                        as_images([pair[side] for _, pair in pairs], self.setup.prepared.model) for side in (0, 1)
+                    )
+                    yield Loaded(whole, clean, failing, self._goal(whole))
+
+    def _read(self, entry: Entry) -> list[Pixels] | None:
+        files = {file: self.library.read(file, entry.origin.shape) for file in (entry.case.clean_file, entry.case.file)}
+        if damaged := tuple(file for file, pixels in files.items() if pixels is None):
+            self.damaged[entry.number] = damaged
+            return None
+        return [pixels for pixels in files.values() if pixels is not None]
+
+    def _goal(self, entries: Sequence[Entry]) -> Goal:
+        model, first = self.setup.prepared.model, entries[0].case
+        labels = torch.tensor([self.output(entry, entry.case.label) for entry in entries], device=model.device)
+        if not first.wanted:
+            untargeted = Goal.untargeted(labels, model.class_count)
+            return dataclasses.replace(
+                untargeted, confidence=first.confidence, sigmoid_per_class=model.sigmoid_per_class
+            )
+        wanted = torch.zeros(len(entries), model.class_count, dtype=torch.bool)
+        for row, entry in enumerate(entries):
+            wanted[row, [self.output(entry, index) for index in entry.case.wanted]] = True
+        return Goal.towards(labels, wanted.to(model.device))
+
+    def verdicts(self, on_progress: OnProgress) -> list[Verdict]:
+        """A case fails again if a model in the library's history got it right."""
+        model, verdicts = self.setup.prepared.model, []
+        if model.access == "labels" and any(entry.case.confidence for entry in self.entries):
+            raise InputError(
+                f"{self.library.folder} has cases of low confidence, which labels cannot show: use scores."
+            )
+        # A random model that passed a case once had luck, and was not fixed.
+        fixed_on = self.library.fixed_on(self.setup.record.sha256 if model.draws > 1 else None)
+        seed_model(model.device, derive_seed(self.setup.config.seed, "replay"))
+        for loaded in self.load(self.entries):
+            fooled, answers = fools(model, loaded.goal, loaded.failing)
+            for entry, fails, answer in zip(loaded.entries, fooled.tolist(), answers.tolist(), strict=True):
+                before = fixed_on.get(entry.number) if fails else None
+                status: Status = "fixed" if not fails else "still failing" if before is None else "failing again"
+                verdicts.append(Verdict(entry, status, answer, before))
+            on_progress("replaying cases", len(verdicts) + len(self.damaged), len(self.entries))
+        for entry in self.entries:
+            if entry.number in self.damaged:
+                verdicts.append(Verdict(entry, "damaged", damaged_files=self.damaged[entry.number]))
+        return sorted(verdicts, key=lambda verdict: verdict.entry.number)
+
+    def record(self, verdicts: Sequence[Verdict]) -> None:
+        model = self.setup.record
+        self.library.record(model.sha256, model.name, ((verdict.entry.number, verdict.status) for verdict in verdicts))
+
+
+def tally(verdicts: Sequence[Verdict]) -> Tally:
+    counts = Counter(verdict.status for verdict in verdicts)
+    again = [verdict for verdict in verdicts if verdict.status == "failing again"][:_LISTED]
+    return Tally(
+        still_failing=counts["still failing"],
+        fixed=counts["fixed"],
+        regressed=counts["failing again"],
+        damaged=counts["damaged"],
+        first_regressed=[named(verdict.entry).model_copy(update={"fixed_on": verdict.fixed_on}) for verdict in again],
+        first_damaged=sorted({file for verdict in verdicts for file in verdict.damaged_files})[:_LISTED],
+    )
+
+
+def _unnamed(classes: Sequence[str]) -> bool:
+    return all(name == str(index) for index, name in enumerate(classes))
+
+
+def _find(name: str, classes: Sequence[str]) -> int | None:
+    try:
+        found = find_class(name, classes)
+    except InputError:
+        return None
+    # A name such as "3" is not an output number here.
+    return found if not name.isdigit() or classes[found] == name else None

@@ -1,0 +1,53 @@
+"""A case's pictures: lossless 8-bit PNG files without metadata, known by the hash of their pixels."""
+
+import hashlib
+import io
+from collections.abc import Sequence
+from pathlib import Path
+from typing import BinaryIO, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from brinell.store.case_records import Shape
+
+Pixels = NDArray[np.uint8]
+"""HWC, or HW if grey."""
+Item = TypeVar("Item")
+
+
+def encode(pixels: Pixels) -> bytes:
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, "PNG")
+    return file.getvalue()
+
+
+def decode(png: bytes) -> Pixels:
+    return np.array(Image.open(io.BytesIO(png), formats=["PNG"]))
+
+
+def pixel_hash(pixels: Pixels) -> str:
+    return hashlib.sha256(repr(pixels.shape).encode() + pixels.tobytes()).hexdigest()[:32]
+
+
+def read_picture(file: Path, shape: Shape) -> Pixels | None:
+    """None if the file is missing, or holds anything but the pixels that it is named after."""
+    if file.is_symlink() or not file.is_file():
+        return None
+    with file.open("rb") as stream:
+        pixels = _pixels(stream, shape)
+    return pixels if pixels is not None and pixel_hash(pixels) == file.stem else None
+
+
+def _pixels(stream: BinaryIO, shape: Shape) -> Pixels | None:
+    try:
+        picture = Image.open(stream, formats=["PNG"])
+        return np.array(picture) if (picture.height, picture.width) == shape[1:] else None
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
+        return None
+
+
+def ends_first(ascending: Sequence[Item]) -> list[Item]:
+    """The first, the last, the second, and so on: a size limit then keeps both the easiest and the hardest."""
+    return [ascending[~(turn // 2) if turn % 2 else turn // 2] for turn in range(len(ascending))]
