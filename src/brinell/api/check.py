@@ -1,5 +1,6 @@
 """brinell.check"""
 
+import operator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,8 @@ from brinell.eps import tiny_eps_note
 from brinell.evaluation.estimate import estimate_seconds
 from brinell.evaluation.natural_stage import natural_header
 from brinell.evaluation.risk_stage import risk_header
-from brinell.evaluation.sanity import sample_accuracy
+from brinell.evaluation.sanity import try_some_images
+from brinell.evaluation.served_stage import Queries, served_seconds
 from brinell.evaluation.setup import Setup, set_up
 from brinell.evaluation.shifted import for_shifted_set
 from brinell.store.records import ModelRecord
@@ -31,17 +33,29 @@ class Check:
     tried: int
     seconds: float
     """A rough estimate of the time that evaluate would take."""
+    queries: Queries | None
+    """For a model behind a URL, the images that evaluate would send it."""
     remarks: tuple[str, ...]
 
 
 def check(model: Any, data: Any, *, config: str | Path | None = None, **options: Any) -> Check:
-    """Try the arguments of `evaluate` on a few images. Raises InputError where it would refuse them."""
+    """Try the arguments of `evaluate` on a few images. Raises InputError where it would refuse them.
+
+    A budget that is too small is only remarked on, as a check is how to learn what a run needs.
+    """
     with set_up(model, data, make_config(options, config)) as setup:
         for others in setup.ood.values():
             others.batch([0])
         natural, risk = natural_header(setup), risk_header(setup)
-        correct, tried = sample_accuracy(setup)
-        seconds = estimate_seconds(setup, correct / tried) + _shifted_seconds(model, setup)
+        correct, tried = try_some_images(setup)
+        seconds, queries = _costs(setup, correct / tried)
+        if setup.config.shifted is not None:
+            again = setup.network if setup.network.service else model
+            with set_up(again, setup.config.shifted, for_shifted_set(setup)) as shifted:
+                more_seconds, more_queries = _costs(shifted, operator.truediv(*try_some_images(shifted)))
+            seconds, queries = seconds + more_seconds, queries and more_queries and queries + more_queries
+        remarks = [*setup.test.source.notes, tiny_eps_note(setup.config.eps, setup.config.norm)]
+        remarks += [queries.sentence(setup.record.name), queries.shortfall] if queries else []
         return Check(
             setup.record,
             str(setup.prepared.model.device),
@@ -54,13 +68,13 @@ def check(model: Any, data: Any, *, config: str | Path | None = None, **options:
             correct,
             tried,
             seconds,
-            (*setup.test.source.notes, *filter(None, [tiny_eps_note(setup.config.eps, setup.config.norm)])),
+            queries,
+            tuple(filter(None, remarks)),
         )
 
 
-def _shifted_seconds(model: Any, setup: Setup) -> float:
-    if setup.config.shifted is None:
-        return 0
-    with set_up(model, setup.config.shifted, for_shifted_set(setup)) as shifted:
-        correct, tried = sample_accuracy(shifted)
-        return estimate_seconds(shifted, correct / tried)
+def _costs(setup: Setup, accuracy: float) -> tuple[float, Queries | None]:
+    if setup.network.service is None:
+        return estimate_seconds(setup, accuracy), None
+    queries = Queries.of(setup)
+    return served_seconds(setup, queries.fixed + accuracy * (queries.most - queries.fixed)), queries

@@ -1,6 +1,7 @@
 """Turn the MODEL argument into a Network."""
 
 import copy
+import dataclasses
 import itertools
 from pathlib import Path
 from typing import Any
@@ -15,12 +16,23 @@ from brinell.models.hubs import HUBS
 from brinell.models.network import Network
 from brinell.models.preprocess import load_preprocess
 
-_FORMS = "net.onnx, timm:NAME, hf:NAME, torchvision:NAME, or file.py:factory with --weights FILE"
+_FORMS = "net.onnx, timm:NAME, hf:NAME, torchvision:NAME, a URL, or file.py:factory with --weights FILE"
 
 
 def load_network(model: Any, config: Config, home: torch.device | None = None, folder: Path | None = None) -> Network:
-    """`home` is where the caller's images are, which is where a plain callable is run."""
-    if isinstance(model, str | Path):
+    """`home` is where the caller's images are, which is where a plain callable is run.
+
+    Queries to a URL are counted in `folder`. Its Network, given again, keeps its one client, budget and rate limit.
+    """
+    if isinstance(model, Network) and model.service:
+        return dataclasses.replace(model)
+    if isinstance(model, str) and "://" in model:
+        from brinell.models.served.prepare import served_network  # noqa: PLC0415 - httpx2 is slow to import
+
+        if config.weights:
+            raise InputError("A model behind a URL has its own weights: leave out --weights.")
+        network = served_network(model, config, choose_device(config.device or "cpu"), folder)
+    elif isinstance(model, str | Path):
         network = _load_named(str(model), config, choose_device(config.device))
     elif not callable(model):
         raise InputError(f"A {type(model).__name__} is not a model: pass a torch module, a callable or {_FORMS}.")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from PIL import Image
@@ -10,6 +10,9 @@ from torch import Tensor
 
 from brinell.models.layers import Layers
 from brinell.models.preprocess import Preprocess
+
+if TYPE_CHECKING:
+    from brinell.models.served.service import Service
 
 RawForward = Callable[[Tensor], Any]
 
@@ -43,3 +46,5 @@ class Network:
     quantised: bool = False
     layers: Layers | None = None
     """How to look inside a graph. None for torch code."""
+    service: "Service | None" = None
+    """Only for a model behind a URL."""

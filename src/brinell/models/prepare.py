@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -28,13 +29,20 @@ _UNSTABLE = 0.05
 @dataclass(frozen=True)
 class Prepared:
     model: Model
-    output_kind: OutputKind
+    output_kind: OutputKind | Literal["labels"]
     probe_logits: Tensor
 
 
 def prepare(network: Network, modules: list[nn.Module], images: Tensor, config: Config) -> Prepared:
     """Call inside `isolated`, with the modules that it yields."""
     probe = _probe_images(images.to(network.device), network.eight_bit)
+    if service := network.service:
+        from brinell.models.served.prepare import served_model  # noqa: PLC0415 - httpx2 is slow to import
+
+        model, logits = served_model(network, service, probe)
+        return Prepared(
+            restrict(model, config, probe), "labels" if model.access == "labels" else service.reading.kind, logits
+        )
     scorer = Scorer(network, modules, config.output)
     deployed = scorer.logits_of(network.forward)
     try:
@@ -82,8 +90,12 @@ def model_hash(network: Network, modules: list[nn.Module], prepared: Prepared) -
     tensors = [leaf for leaf in tree_leaves([module.state_dict() for module in modules]) if isinstance(leaf, Tensor)]
     digest.update(network.preprocess.source if network.preprocess else b"")
     unnamed_step = network.preprocess and not network.preprocess.source
-    if unnamed_step or (not network.source and not (tensors and isinstance(network.forward, nn.Module))):
-        # A function or a frozen module may hold weights anywhere, so it is also known by its answers.
+    if (
+        unnamed_step
+        or network.service
+        or (not network.source and not (tensors and isinstance(network.forward, nn.Module)))
+    ):
+        # A function, a frozen module or a service may hold weights anywhere, so it is also known by its answers.
         tensors.append(prepared.probe_logits)
     for tensor in tensors:
         dense = tensor.dequantize() if tensor.is_quantized else tensor.to_dense()

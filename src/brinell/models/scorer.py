@@ -35,7 +35,7 @@ class Scorer:
         self.passes += len(images)
         # TorchScript's optimiser hides calls from the modes that watch them, and can fail under one.
         with torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
-            output = forward(self._model_input(images))
+            output = forward(self.model_input(images))
         return pick_scores(output, len(images), self.choice).to(images.device)
 
     def logits_of(self, forward: RawForward) -> Forward:
@@ -91,7 +91,7 @@ class Scorer:
             # The model is entitled to refuse pixels outside [0, 1].
             return kind
 
-    def _model_input(self, images: Tensor) -> Tensor:
+    def model_input(self, images: Tensor) -> Tensor:
         """Always a new tensor, because a model may change its input in place."""
         key = images.shape[1], images.dtype, images.device
         if key not in self._constants:

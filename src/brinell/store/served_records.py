@@ -2,9 +2,45 @@
 
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
+
+SENT = "queries sent"
+"""The name of the blob that holds a Sent."""
+
+
+class ServedRecord(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+    url: str
+    """Without its query string."""
+    protocol: str
+    sends: str
+    """The form in which the images left."""
+    replies: str
+    """What the replies held."""
+    partial: bool
+    """Whether scores were rounded, or given for the top few classes only."""
+    batch: int
+    """Images per request."""
+    concurrency: int
+    rate_limit: float | None
+    """Requests per second; null where the limit was lifted."""
+    budget: int
+    most_queries: int
+    """What was announced before the run: the most images that it would send, without retries."""
+
+
+class Sent(BaseModel):
+    """Over all the starts of a run, with retries."""
+
+    images: int
+    requests: int
+    retries: int
 
 
 class ServedHeader(BaseModel):
+    served: ServedRecord | None = None
+
     def served_identity(self) -> dict[str, Any]:
+        """The model's hash covers the URL and the form of the images."""
         return {}
