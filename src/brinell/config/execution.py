@@ -1,5 +1,6 @@
 """The options that say where the work is done."""
 
+import re
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
@@ -14,13 +15,15 @@ class ExecutionOptions(Options):
     (default on the command line: auto, which spreads a long run on a CPU over up to 8)."""
     threads: Annotated[PositiveInt, Field(le=1024), COUNT] = 1
     """CPU threads in each process. Another count rounds sums differently (default: 1)."""
-    cluster: Annotated[str | None, Field(pattern=r"^((tcp|tls)://)?[^/\s]+:\d{1,5}$"), Flag("ADDRESS")] = None
+    cluster: Annotated[str | None, Flag("ADDRESS")] = None
     """Work on the Dask cluster whose scheduler has this address, such as tcp://10.0.0.5:8786."""
     cluster_wait: Annotated[float, Field(gt=0, allow_inf_nan=False), Flag("SECONDS")] = 60
     """How long to wait while the cluster has no worker (default: 60)."""
 
     @model_validator(mode="after")
-    def _check_one_place(self) -> Self:
+    def _check_cluster(self) -> Self:
+        if self.cluster is not None and not re.fullmatch(r"((tcp|tls)://)?[^/\s]+:\d{1,5}", self.cluster):
+            raise InputError(f"--cluster cannot be {self.cluster!r}: give an address such as tcp://10.0.0.5:8786.")
         if self.cluster and isinstance(self.workers, int):
             raise InputError("--workers starts local processes, and --cluster uses those of Dask: give one of them.")
         return self
