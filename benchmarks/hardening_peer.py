@@ -49,6 +49,8 @@ def main(fashion: Path, work: Path) -> None:
     pixels, labels = read_fashion(fashion, "train")
     images = np.ascontiguousarray(pixels.transpose(0, 3, 1, 2), np.float32) / 255
     for rate in RATES:
+        if (work / f"art-{rate:g}.json").exists():
+            continue
         module, seconds = train(images, np.eye(10, dtype=np.float32)[labels], rate)
         save_file(module.state_dict(), work / f"art-{rate:g}.safetensors")
         (work / f"art-{rate:g}.json").write_text(json.dumps({"rate": rate, "seconds": seconds}))

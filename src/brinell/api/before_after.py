@@ -1,0 +1,90 @@
+"""Test a model before and after its hardening."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from brinell.api.compare import Comparison, compare
+from brinell.api.evaluate import evaluate
+from brinell.api.results import Results
+from brinell.config.harden import HardenOptions
+from brinell.corruptions.catalogue import CORRUPTIONS
+from brinell.eps import SCALES, SMALLEST_EPS, headline_eps
+from brinell.progress import OnProgress
+from brinell.store.records import Header
+from brinell.training.job import Trained
+from brinell.training.records import Recipe
+
+_MULTIPLES = (0.25, 0.5, 1, 1.5, 2)
+
+
+@dataclass(frozen=True)
+class Loading:
+    model: Any
+    options: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Trial:
+    before: Results
+    after: Results
+    comparison: Comparison
+
+
+def compare_before_after(
+    old: Loading,
+    new: Loading,
+    trained: Trained,
+    settings: HardenOptions,
+    earlier: Header | None,
+    folder: Path,
+    on_progress: OnProgress,
+) -> tuple[Trial, Trial]:
+    """In the norm that was trained for, with bad photos, and in another. `earlier` is the run that was learned from."""
+    recipe = trained.training.recipe
+    # A model that starts from scratch is at chance, and so is one whose training failed. Both are results.
+    shared = {"limit": settings.limit, "effort": settings.effort, "seed": settings.seed, "allow_chance": True}
+
+    def trial(norm: str, **tests: Any) -> Trial:
+        def run(when: str, loading: Loading) -> Results:
+            return evaluate(
+                loading.model,
+                settings.test,
+                out=folder / norm / when,
+                on_progress=lambda stage, *so_far: on_progress(f"{when}, {SCALES[norm].title}: {stage}", *so_far),
+                **loading.options | shared | tests | {"norm": norm},
+            )
+
+        before, after = run("before", old), run("after", new)
+        return Trial(before, after, compare(before, after, out=folder / norm))
+
+    kinds = [*_ranges(earlier), *settings.corruptions]
+    own = trial(
+        recipe.norm,
+        eps=_radii(recipe, earlier, min(trained.training.model.input[1:])),
+        only=["adversarial", "natural"],
+        corruptions=kinds if earlier and earlier.natural else ["default", *kinds],
+        certify=recipe.method == "ibp",
+    )
+    return own, trial("l2" if recipe.norm == "linf" else "linf", only=["adversarial"])
+
+
+def _radii(recipe: Recipe, earlier: Header | None, side: int) -> list[float]:
+    """Those of the earlier run, or such that the reports quote the radius that was trained for."""
+    if earlier and earlier.attack and earlier.attack.norm == recipe.norm:
+        return [*earlier.attack.eps, recipe.eps]
+    radii = (multiple * recipe.eps for multiple in _MULTIPLES)
+    possible = (eps for eps in radii if eps >= SMALLEST_EPS and (eps <= 1 or recipe.norm != "linf"))
+    return [eps for eps in possible if headline_eps([eps, recipe.eps], recipe.norm, side) == recipe.eps]
+
+
+def _ranges(earlier: Header | None) -> list[str]:
+    """The run's built-in kinds and chains of them, over the ranges that it tested."""
+    specs = []
+    for stored, sweep in earlier.natural.items() if earlier else ():
+        name, side = stored.partition(" ")[0], min(earlier.model.input[1:])  # type: ignore[union-attr]
+        if name in CORRUPTIONS and {*CORRUPTIONS[name].sweep(side)} != {*sweep.strengths}:
+            specs.append(f"{name}:to={max(sweep.strengths, key=abs)}")
+        elif all(part in CORRUPTIONS for part in name.split("+")):
+            specs.append(name)
+    return specs

@@ -1,0 +1,182 @@
+"""One training, from the user's model and images to the files in its folder."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from brinell.analysis.natural.layout import Sweep
+from brinell.config import Config
+from brinell.config.harden import HardenOptions
+from brinell.config.model import ModelOptions
+from brinell.data.classes import match_labels
+from brinell.data.image_set import ImageSet
+from brinell.data.selection import choose, open_source
+from brinell.errors import InputError, first_line
+from brinell.evaluation.sanity import sample_accuracy
+from brinell.evaluation.setup import Setup, set_up
+from brinell.models.factory import read_weights
+from brinell.progress import OnProgress
+from brinell.store.version import Version
+from brinell.training import export
+from brinell.training.augment import BadPhotos, choose_photos
+from brinell.training.checks import Checks
+from brinell.training.folder import ONNX_NAME, PRETRAINED_NAME, STATE_NAME, WEIGHTS_NAME, taken_up, write_record
+from brinell.training.images import TrainingImages, shelve
+from brinell.training.leaks import TestImages, refuse_cases
+from brinell.training.learner import Learner, to_plain_layout, torch_learner
+from brinell.training.loop import Trainer
+from brinell.training.objectives import make_objective
+from brinell.training.onnx_learner import onnx_learner, trained_graph
+from brinell.training.optimiser import looks_new
+from brinell.training.recipe import choose_threat, make_recipe
+from brinell.training.records import Training
+
+# Odd, so that a graph which only takes batches of some fixed size shows itself.
+_PROBE_IMAGES = 5
+# Of the way from chance to 100%: a model below this has learned nothing yet.
+_NEAR_CHANCE = 0.25
+
+
+@dataclass(frozen=True)
+class Findings:
+    """An earlier run."""
+
+    version: Version
+    weakest_first: Mapping[str, Sweep]
+
+    @property
+    def digests(self) -> list[bytes]:
+        runs = filter(None, (self.version.run, self.version.shifted))
+        return [digest for run in runs for digest in run.clean.digests]
+
+
+@dataclass(frozen=True)
+class Trained:
+    training: Training
+    module: nn.Module | None
+    """None for an ONNX model."""
+    photos: BadPhotos
+    no_onnx_reason: str | None
+
+
+def model_options(options: HardenOptions) -> dict[str, Any]:
+    """Those that say how the model is loaded and called. The batch size of training is not one."""
+    return {name: getattr(options, name) for name in ModelOptions.model_fields if name != "batch_size"}
+
+
+@torch.enable_grad()
+def train(
+    model: Any, data: Any, options: HardenOptions, findings: Findings | None, folder: Path, on_progress: OnProgress
+) -> Trained:
+    """Whatever can be refused is refused before anything is written."""
+    config = Config(**model_options(options), only=["natural"], seed=options.seed, allow_chance=options.allow_chance)
+    with ExitStack() as stack:
+        setup = stack.enter_context(set_up(model, data, config))
+        refuse_cases(data, setup.test.source.files or ())
+        side, header = min(setup.test.shaping.size), findings.version.run.header if findings else None
+        threat = choose_threat(options, header.attack if header else None, side)
+        weakest = findings.weakest_first if findings else {}
+        photos = choose_photos(options.corruptions, weakest, header.natural if header else {}, side)
+        probe = _probe(setup)
+        learner = _learner(model, setup, probe, options)
+        if options.weights or not looks_new(_head(learner)):
+            sample_accuracy(setup)
+
+        images = _read(setup, options, findings, folder, stack, on_progress)
+        recipe = make_recipe(options, threat, photos.records, len(images.trained), side)
+        checks = Checks(make_objective(learner, recipe, probe), images, photos)
+        training = Training(
+            model=setup.record,
+            classes=setup.labelling.classes,
+            images=images.counts,
+            recipe=recipe,
+            from_scratch=_at_chance(setup, images),
+        )
+        training = stack.enter_context(taken_up(folder, training))
+        if training.history and (folder / WEIGHTS_NAME).is_file():
+            learner.load(read_weights(folder / WEIGHTS_NAME))
+        else:
+            history = Trainer(checks, folder / STATE_NAME, from_scratch=training.from_scratch).run(on_progress)
+            export.save_weights(learner, folder / WEIGHTS_NAME)
+            write_record(folder, training := training.model_copy(update={"history": history}))
+        (folder / STATE_NAME).unlink(missing_ok=True)
+        reason = _write_models(model, learner, setup, probe, folder)
+    return Trained(training, learner.module if learner.has_modes else None, photos, reason)
+
+
+def _probe(setup: Setup) -> Tensor:
+    images = setup.test.batch(range(min(_PROBE_IMAGES, len(setup.test)))).images
+    return images.to(setup.network.device)
+
+
+def _learner(model: Any, setup: Setup, probe: Tensor, options: HardenOptions) -> Learner:
+    if setup.network.copies is not None:
+        return onnx_learner(setup, Path(model), probe, group_norm=options.group_norm)
+    return torch_learner(setup, probe, group_norm=options.group_norm)
+
+
+def _head(learner: Learner) -> Tensor:
+    return max(reversed(learner.parameters), key=lambda parameter: parameter.ndim > 1)
+
+
+def _read(
+    setup: Setup,
+    options: HardenOptions,
+    findings: Findings | None,
+    out: Path,
+    stack: ExitStack,
+    on_progress: OnProgress,
+) -> TrainingImages:
+    """Every image of --test is kept out, also those that --limit leaves untested."""
+    test = None
+    if options.test is not None:
+        source = open_source(options.test, stack, labelled=True, limit=None, encoding=options.encoding)
+        classes = setup.labelling.classes
+        match_labels(source, len(classes), export.named(classes), setup.network.class_ids)
+        test = ImageSet(source, choose(source, None), setup.test.shaping)
+    tests = TestImages.of(findings.digests if findings else (), test, on_progress)
+    # Beside the results, since the system's folder for such files is often held in memory.
+    beside = next(place for place in (out, *out.resolve().parents) if place.is_dir())
+    try:
+        file = stack.enter_context(TemporaryFile(dir=beside))  # noqa: SIM115
+    except OSError as error:
+        raise InputError(f"Cannot write to {out} ({first_line(error)}): choose another folder.") from None
+    return shelve(setup.test, tests, file, options.seed, on_progress)
+
+
+def _at_chance(setup: Setup, images: TrainingImages) -> bool:
+    """Class by class, so that always giving the commonest answer counts for nothing."""
+    model = setup.prepared.model
+    batches = images.held_out_batches(model.batch_size, model.device)
+    answers, labels = map(torch.cat, zip(*((model.logits(x).argmax(1), y) for x, y in batches), strict=True))
+    recall = torch.stack([(answers[labels == label] == label).float().mean() for label in labels.unique()]).mean()
+    chance = 1 / model.class_count
+    return bool(recall < chance + _NEAR_CHANCE * (1 - chance))
+
+
+def _write_models(model: Any, learner: Learner, setup: Setup, probe: Tensor, folder: Path) -> str | None:
+    """Returns why there is no ONNX file, for code that the exporter cannot follow."""
+    if learner.has_modes:
+        to_plain_layout(learner.module)
+    if setup.network.name.startswith("hf:") and not (folder / PRETRAINED_NAME).exists():
+        export.save_pretrained(learner.module, str(model).removeprefix("hf:"), folder / PRETRAINED_NAME)
+    if (folder / ONNX_NAME).is_file():
+        return None
+    try:
+        graph = (
+            export.exported_graph(learner, setup, probe)
+            if learner.has_modes
+            else trained_graph(Path(model), learner, setup)
+        )
+        export.save_graph(graph, folder / ONNX_NAME, learner, setup, probe[1:])
+    except OSError:
+        raise
+    except Exception as error:
+        return first_line(error.__cause__ or error)
+    return None
