@@ -52,8 +52,8 @@ def main() -> bool:
         import_module(name)
     dice, kills, same = random.Random(0), 0, 0  # noqa: S311 - moments, not secrets
     with tempfile.TemporaryDirectory() as folder:
-        started = time.monotonic()
-        assert finish([*command, "--out", whole := Path(folder, "whole")]) == 0
+        whole, started = Path(folder, "whole"), time.monotonic()
+        assert finish([*command, "--out", whole]) == 0
         seconds = time.monotonic() - started
         while kills < options.kills:
             out = Path(tempfile.mkdtemp(dir=folder))

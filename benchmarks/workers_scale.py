@@ -1,6 +1,6 @@
 """How the whole command scales: with workers, and with images.
 
-python -m benchmarks.workers_scale speed SHARED [--images 12000]   two one-thread workers against one; needs two idle cores
+python -m benchmarks.workers_scale speed SHARED [--images 12000]   two workers against one, on two idle cores
 python -m benchmarks.workers_scale size SHARED [--images 5000]     ten times the images against so many
 
 Other options go to evaluate.
@@ -69,9 +69,7 @@ def size(shared: Path, count: int, folder: Path, options: list[str]) -> bool:
     small, large = costs
     page = (folder / f"{10 * count} images" / "report.html").stat().st_size / 1e6
     print(f"ten times the images: {large.cpu / small.cpu:.2f}x the CPU time (target: 10.5x), ", end="")
-    print(
-        f"{large.megabytes / small.megabytes:.3f}x the memory (target: the same), a report of {page:.2f} MB (target: 10)"
-    )
+    print(f"{large.megabytes / small.megabytes:.3f}x the memory (target: 1), a report of {page:.2f} MB (target: 10)")
     return large.cpu <= 10.5 * small.cpu and large.megabytes <= 1.05 * small.megabytes and page < 10
 
 

@@ -18,9 +18,17 @@ from brinell.execution.cluster import Cluster
 from brinell.execution.launcher import Launch
 from brinell.execution.processes import Processes
 from brinell.execution.staffing import Staffing
+from brinell.models.isolation import on_threads
+from tests.conftest import FACTORY
 from tests.test_workers_shipping import forget_project, write_project
 from tests.workers import CHEAP, ready, stored
 
+UNSENDABLE = """
+def unsendable():
+    model = build()
+    model.numbers = (number for number in range(3))
+    return model
+"""
 LOOPBACK = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"]
 
 
@@ -87,6 +95,18 @@ def test_workers_end_with_a_script_that_has_no_main_guard(tmp_path, stop):
         job.send_signal(stop)
         # The workers hold the pipe too, so it closes only when all have ended.
         assert job.communicate(timeout=300)[0] == b"once\n"
+
+
+def test_a_long_run_gets_workers_unasked_and_goes_on_without_them(idle_workers, linear, tmp_path, monkeypatch, caplog):
+    (tmp_path / "net.py").write_text(FACTORY.format(classes=3) + UNSENDABLE)
+    monkeypatch.setattr("brinell.execution.staffing._SECONDS_WORTH_WORKERS", 0)
+    with on_threads(2), caplog.at_level("INFO"):
+        brinell.evaluate(linear, linear.data, only="ood")
+        assert "workers" not in caplog.text
+        run = brinell.evaluate(f"{tmp_path / 'net.py'}:unsendable", linear.data, only="ood", allow_chance=True)
+    assert "Starting 2 workers" in caplog.text
+    assert "Going on without workers" in caplog.text
+    assert run.summary.clean.total == 40
 
 
 def test_a_served_model_and_a_short_run_stay_in_this_process(idle_workers, linear):

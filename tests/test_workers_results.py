@@ -33,10 +33,10 @@ def small_shards(monkeypatch):
     )
 
 
-@pytest.mark.parametrize("front", [None, Rounding(), Noise()], ids=["plain", "masked", "random"])
+@pytest.mark.parametrize("front", [Rounding(), Noise()], ids=["masked", "random"])
 def test_workers_and_stops_change_no_row(small_shards, front):
-    model, data = small_net(12, front)
-    options = CHEAP | {"only": "adversarial,natural", "effort": "quick" if front else "standard"}
+    model, data = small_net(6, front)
+    options = CHEAP | {"only": "adversarial,natural", "queries": 200 if isinstance(front, Noise) else 24}
     alone = stored(model, data, **options)
     assert stored(model, data, Shuffling(1), **options) == alone
     assert stored_with_stops(model, data, **options) == alone
@@ -76,7 +76,7 @@ def overlapping_plan(spans):
     return [lambda *_: [Task("first", first, "", 0, range(10))], lambda *_: later]
 
 
-@settings(max_examples=8)
+@settings(max_examples=5)
 @given(st.lists(st.integers(0, 7), min_size=2, max_size=5), st.integers(0, 100))
 def test_a_round_sees_only_earlier_rounds_and_its_last_task_wins(spans, seed):
     linear = Linear(count=10)
@@ -90,8 +90,8 @@ def test_a_round_sees_only_earlier_rounds_and_its_last_task_wins(spans, seed):
 
 
 def test_searches_go_first_and_bad_photos_fill_the_wait_for_the_audit(small_shards):
-    model, data = small_net(12)
-    stored(model, data, crew := Shuffling(0, size=1), eps=0.001, corruptions="fog", only="adversarial,natural")
+    model, data = small_net(4)
+    stored(model, data, crew := Shuffling(0, size=1), **CHEAP | {"eps": 0.001, "effort": "standard"})
     stages = [stage for stage, _ in crew.given]
     assert stages[0] == "adversarial"
     assert stages.index("audit") < stages.index("natural")

@@ -131,6 +131,7 @@ def test_an_onnx_file_goes_with_its_external_data(linear, tmp_path):
 
 def normed(model):
     nn.utils.parametrizations.weight_norm(model[1])
+    model.locks = threading.Lock(), threading.RLock()
     return model
 
 
@@ -143,7 +144,7 @@ def test_what_plain_pickle_refuses_is_sent(wrap):
 
 
 def test_what_cannot_be_sent_is_refused_with_the_fix(linear):
-    linear.lock = threading.Lock()
+    linear.numbers = (number for number in range(3))
     with pytest.raises(brinell.InputError, match=r"cannot be sent to a worker \(cannot pickle.*leave out --workers"):
         stored(linear, linear.data, Shuffling(0), **CHEAP)
 

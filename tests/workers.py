@@ -19,7 +19,7 @@ from brinell.progress import silent
 from brinell.store import records
 from brinell.store.database import open_store
 
-CHEAP = {"eps": 0.01, "effort": "quick", "corruptions": "brightness"}
+CHEAP = {"eps": 0.01, "effort": "quick", "queries": 24, "corruptions": "brightness"}
 _ROWS = (records.Answer, records.Attacked, records.Measure, records.Blob, records.Corrupted, records.Picture)
 
 

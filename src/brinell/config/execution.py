@@ -12,7 +12,7 @@ from brinell.errors import InputError
 class ExecutionOptions(Options):
     workers: Annotated[Annotated[int, Field(gt=0, le=256)] | Literal["auto"] | None, Word, COUNT] = None
     """Work in this many local processes, one per GPU where there are GPUs. It changes no result
-    (default on the command line: auto, which spreads a long run on a CPU over up to 8)."""
+    (default: auto, which spreads a long run on a CPU over up to 8)."""
     threads: Annotated[PositiveInt, Field(le=1024), COUNT] = 1
     """CPU threads in each process. Another count rounds sums differently (default: 1)."""
     cluster: Annotated[str | None, Flag("ADDRESS")] = None

@@ -48,7 +48,7 @@ def ship(thing: Any) -> bytes:
     except Exception as error:
         raise CannotShipError(
             f"The model or a function of yours cannot be sent to a worker ({first_line(error)}): "
-            f"open files, locks and connections inside the call and not before it, {_FIX}."
+            f"open files and connections inside the call and not before it, {_FIX}."
         ) from error
 
 

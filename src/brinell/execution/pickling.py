@@ -4,6 +4,7 @@ import functools
 import io
 import pickle
 import sys
+import threading
 from collections.abc import Callable
 from contextlib import ExitStack
 from contextvars import ContextVar
@@ -18,6 +19,7 @@ from torch.nn.utils import parametrize
 from brinell.execution import user_code
 
 _CACHED_FUNCTION = type(functools.cache(len))
+_LOCKS: dict[type, Callable[[], Any]] = {type(make()): make for make in (threading.Lock, threading.RLock)}
 _move: ContextVar[tuple[torch.device, torch.device]] = ContextVar("move")
 
 
@@ -72,6 +74,8 @@ def _reduce(item: Any) -> tuple[Any, ...] | None:
         return _scripted, (buffer.getvalue(),)
     if isinstance(item, torch.nn.Module) and parametrize.is_parametrized(item):
         return object.__new__, (type(item),), vars(item)
+    if type(item) in _LOCKS:
+        return _LOCKS[type(item)], ()
     if isinstance(item, _CACHED_FUNCTION):
         return _cached, (item.__wrapped__, item.cache_parameters())
     if "onnxruntime" in sys.modules and isinstance(item, sys.modules["onnxruntime"].InferenceSession):

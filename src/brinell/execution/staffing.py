@@ -32,8 +32,12 @@ class Staffing:
 
     @property
     def optional(self) -> bool:
-        """Whether the user asked for no workers, so that a model which cannot be sent to them is no error."""
-        return self._config.workers == "auto" and not self._config.cluster
+        """Whether workers are Brinell's choice, so that a model which cannot be sent to them is no error.
+
+        A caller's own object may count its calls or hold a connection, so it is not copied unasked.
+        """
+        unasked = self._config.workers is None and isinstance(self._model, str | os.PathLike)
+        return (unasked or self._config.workers == "auto") and not self._config.cluster
 
     def crew(self, setup: "Setup", cores: int, accuracy: float) -> Crew | None:
         """None where this process works alone."""
