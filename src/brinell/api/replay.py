@@ -1,6 +1,6 @@
 """brinell.replay"""
 
-import dataclasses
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -17,18 +17,16 @@ from brinell.config.cases import ReplayOptions
 from brinell.config.reading import read_options, read_toml
 from brinell.errors import InputError, printable
 from brinell.evaluation.case_attack import Afresh, attack_afresh
-from brinell.evaluation.case_replay import Replayer, Verdict, tally
-from brinell.evaluation.sanity import sample_accuracy
+from brinell.evaluation.case_replay import Replayer, Verdict, clean_images, tally
 from brinell.evaluation.setup import set_up
 from brinell.findings import merged
+from brinell.models.prepare import PROBE_IMAGES
 from brinell.progress import OnProgress, silent
-from brinell.report.cases.replay_files import write_replay
-from brinell.store.case_records import class_name
-from brinell.store.library import Entry, Library, check_writable, open_library
+from brinell.report.cases.replay_files import RESULT_NAME, write_replay
+from brinell.store.library import Library, check_writable, open_library
 from brinell.store.library_table import named, write_table
 
 _DEFAULT_FOLDER = "last-replay"
-_SAMPLE_IMAGES = 128
 
 
 @dataclass(frozen=True)
@@ -58,6 +56,8 @@ def replay(
             check_writable(library.folder, "add --read-only, or replay a copy")
         if folder:
             check_writable(folder, "choose another folder for --out")
+            # Should this replay not finish, CI must not read an earlier result as its own.
+            (folder / RESULT_NAME).unlink(missing_ok=True)
         forgotten = _forget_damaged(library) if settings.forget_damaged else 0
         with _fitted(library, model, settings) as replayer:
             verdicts, afresh = replayer.verdicts(on_progress), attack_afresh(replayer, on_progress)
@@ -93,41 +93,21 @@ def _forget_damaged(library: Library) -> int:
 
 @contextmanager
 def _fitted(library: Library, model: Any, settings: ReplayOptions) -> Iterator[Replayer]:
-    """Set the model up on some of the clean images. A wrong set-up would make every case look failed or fixed."""
-    entries = library.entries()
-    sample = _clean_sample(library, entries)
-    config = Config(
-        only=("adversarial",),
-        **{
-            name: value for name, value in settings if name in Config.model_fields and name in settings.model_fields_set
-        },
-    )
-    with set_up(model, [(picture, 0) for _, picture in sample], config) as setup:
-        replayer = Replayer(setup, library, entries)
-        labels = [replayer.output(entry, entry.case.label) for entry, _ in sample]
-        labelling = dataclasses.replace(setup.labelling, labels=labels, origin="those of the library's cases")
-        test = dataclasses.replace(setup.test, labels=labels)
-        sample_accuracy(dataclasses.replace(setup, test=test, labelling=labelling))
-        yield replayer
-
-
-def _clean_sample(library: Library, entries: Sequence[Entry]) -> list[tuple[Entry, Any]]:
-    """In the order of their hashes, which is a random one."""
-    if not entries:
+    """Set the model up on a few of the clean images."""
+    if not (entries := library.entries()):
         raise InputError(f"The library {library.folder} holds no cases yet: add some with brinell evaluate --cases.")
-    sample: list[tuple[Entry, Any]] = []
-    for _, entry in sorted({entry.case.clean: entry for entry in entries}.items()):
-        if (pixels := library.read(entry.case.clean_file, entry.origin.shape)) is not None:
-            # A grey picture would be offered to the model in colour first; an array is taken as it is.
-            sample.append((entry, Image.fromarray(pixels) if pixels.ndim == 3 else pixels))
-        if len(sample) == _SAMPLE_IMAGES:
-            break
-    if not sample:
+    if not (sample := [pixels for _, pixels in itertools.islice(clean_images(library, entries), PROBE_IMAGES)]):
         raise InputError(
             f"Every clean image of {library.folder} is missing or damaged, such as {entries[0].case.clean_file}: "
             "restore the library from a copy."
         )
-    return sample
+    # Pictures are resized, so that another size gets the library's own message. Grey ones would be offered in colour.
+    data = [(Image.fromarray(pixels) if pixels.ndim == 3 else pixels, 0) for pixels in sample]
+    given = {name: getattr(settings, name) for name in settings.model_fields_set & Config.model_fields.keys()}
+    with set_up(model, data, Config(only=("adversarial",), **given)) as setup:
+        replayer = Replayer(setup, library, entries)
+        replayer.check_labels()
+        yield replayer
 
 
 def _summarise(replayer: Replayer, verdicts: Sequence[Verdict], afresh: Afresh, forgotten: int) -> ReplaySummary:
@@ -155,9 +135,7 @@ def _case(replayer: Replayer, verdict: Verdict, afresh: float | None) -> Replaye
         **old.model_dump(include={"file", "image", "test", "label", "norm", "distance"}),
         criterion=origin.criterion(case),
         status=verdict.status,
-        prediction=None
-        if verdict.prediction is None
-        else class_name(replayer.setup.labelling.classes, verdict.prediction),
+        prediction=None if verdict.prediction is None else replayer.answer_name(verdict.entry, verdict.prediction),
         old_prediction=old.prediction,
         found_on=origin.model,
         fixed_on=verdict.fixed_on,

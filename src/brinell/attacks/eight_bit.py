@@ -13,9 +13,9 @@ from brinell.core.search import Search
 from brinell.eps import ROUNDING, floor_to_level, within
 
 # (the share of its clean margin that an image may have left, gradients, the first step in units of eps)
-_DESCENTS = ((0.3, 8, 0.5), (0.1, 30, 1.0), (0.03, 100, 2.0))
+_DESCENTS = ((0.3, 8, 0.5), (0.1, 30, 1.0), (0.03, 100, 2.0), (0.003, 200, 0.1))
 _MOMENTUM, _LAST_STEP = 0.3, 0.05
-_DITHERS, _DITHERED_SHARE = 40, 0.1
+_DITHERS = 40
 
 
 class EightBit:
@@ -102,8 +102,9 @@ class EightBit:
 
     def _dither(self, rows: Tensor, radii: Tensor) -> None:
         """Where gradients are missing or mislead, round the failure at random."""
+        margin_left = _DESCENTS[0 if self._search.model.stand_in is None else 1][0]
         for turn in range(_DITHERS):
-            if not len(rows := self._open(rows, _DITHERED_SHARE)):
+            if not len(rows := self._open(rows, margin_left)):
                 break
             points = self._failure_within(rows, radii, stretched=turn % 2 == 0)
             noise = (torch.rand(points.shape, generator=self._search.generator).to(points) - 0.5) / 256

@@ -6,7 +6,7 @@ from torch import Tensor
 from brinell.attacks.descent import FIRST_RUN_STEPS, Descents
 from brinell.attacks.refine import tighten
 from brinell.attacks.strides import usual_stride
-from brinell.attacks.vote import settle
+from brinell.attacks.vote import SHORT_VOTE, settle
 from brinell.core.search import Search
 
 
@@ -20,7 +20,8 @@ def warm_start(search: Search, points: Tensor, rivals: Tensor) -> None:
         _descend(search, rows, points[rows], rivals[rows])
         if search.model.draws == 1:
             tighten(search)
-    settle(search)
+    # An outsider pays for each draw of a random model.
+    settle(search, allowed=None if search.model.access == "white-box" else torch.full_like(search.distance, SHORT_VOTE))
     search.stay_below(search.distance)
 
 

@@ -14,10 +14,10 @@ from brinell.attacks.eight_bit import EightBit
 from brinell.core.batch import shards, to_bytes, to_eight_bit
 from brinell.core.goal import Goal
 from brinell.core.model import Model
-from brinell.core.norms import NORMS, Norm
+from brinell.core.norms import NORMS
 from brinell.core.search import Search
 from brinell.corruptions.recipe import Recipe
-from brinell.eps import within
+from brinell.eps import NormName, within
 from brinell.evaluation.case_verdicts import as_images, fools
 from brinell.evaluation.task import Work
 from brinell.store.case_files import decode, encode, ends_first
@@ -60,7 +60,12 @@ def capture_attacks(work: Work, search: Search, files: EightBit, rows: Sequence[
         if math.isfinite(distances[row])
     }
     with aside(work.setup.prepared.model):
-        _store(work, f"{ADVERSARIAL} {finder}".strip(), rows, _confirm(work, goal, search.norm, files.points, facts))
+        _store(
+            work,
+            f"{ADVERSARIAL} {finder}".strip(),
+            rows,
+            _confirm(work, goal, work.setup.config.norm, files.points, facts),
+        )
 
 
 def capture_bad_photos(
@@ -86,11 +91,13 @@ def capture_bad_photos(
                 failed |= wrong
                 if rows := [row for row in (wrong & usable).nonzero()[:, 0].tolist() if row not in finds]:
                     facts = {row: {"test": name, "strength": step.text} for row in rows}
-                    finds |= _confirm(work, goal, NORMS["l2"], spoil(step.recipe), facts)
+                    finds |= _confirm(work, goal, "l2", spoil(step.recipe), facts)
             _store(work, f"{series} {name}", failed.nonzero()[:, 0].tolist(), finds)
 
 
-def _confirm(work: Work, goal: Goal, norm: Norm, images: Tensor, facts: dict[int, dict[str, Any]]) -> dict[int, Find]:
+def _confirm(
+    work: Work, goal: Goal, norm: NormName, images: Tensor, facts: dict[int, dict[str, Any]]
+) -> dict[int, Find]:
     """Save the rows that have `facts`, read them back, and keep those that then fool the deployed model."""
     if not facts:
         return {}
@@ -98,10 +105,10 @@ def _confirm(work: Work, goal: Goal, norm: Norm, images: Tensor, facts: dict[int
     files = [encode(to_bytes(images[row])) for row in facts]
     saved = as_images([*map(decode, files)], model)
     fooled, answers = fools(model, goal[index], saved, clearly=True)
-    distances = norm.size(((saved * 255).round() - (work.batch.images[index] * 255).round()).double()) / 255
+    distances = NORMS[norm].size(((saved * 255).round() - (work.batch.images[index] * 255).round()).double()) / 255
     columns = (index, fooled & (distances > 0), distances, work.batch.labels[index], answers)
     return {
-        row: Find(Failure(norm=norm.name, distance=distance, label=label, prediction=answer, **facts[row]), png)
+        row: Find(Failure(norm=norm, distance=distance, label=label, prediction=answer, **facts[row]), png)
         for png, row, kept, distance, label, answer in zip(files, *(column.tolist() for column in columns), strict=True)
         if kept
     }

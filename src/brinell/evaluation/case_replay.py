@@ -1,6 +1,7 @@
 """Put a library's saved pictures to a model."""
 
 import dataclasses
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,18 +12,21 @@ from torch import Tensor
 
 from brinell.core.batch import derive_seed, shards
 from brinell.core.goal import Goal
+from brinell.data.arrays import open_arrays
 from brinell.data.classes import find_class
+from brinell.data.image_set import ImageSet
 from brinell.errors import InputError, some
 from brinell.evaluation.case_verdicts import as_images, fools
+from brinell.evaluation.sanity import sample_accuracy
 from brinell.evaluation.setup import Setup
 from brinell.models.isolation import seed_model
 from brinell.progress import OnProgress
 from brinell.store.case_files import Pixels
-from brinell.store.case_records import Origin, Status, Tally
+from brinell.store.case_records import Origin, Status, Tally, class_name
 from brinell.store.library import Entry, Library
 from brinell.store.library_table import named
 
-_LISTED = 20
+_LISTED, _SAMPLE_IMAGES = 20, 128
 
 
 class Verdict(NamedTuple):
@@ -54,6 +58,8 @@ class Replayer:
         for entry in entries:
             used[entry.run] |= {entry.case.label, *entry.case.wanted}
         library.refuse_another_shape(setup.record.input)
+        if setup.prepared.model.access == "labels" and any(entry.case.confidence for entry in entries):
+            raise InputError(f"{library.folder} has cases of low confidence, which labels cannot show: give scores.")
         self._outputs = {run: self._match(origin, used[run]) for run, origin in origins.items()}
 
     def _match(self, origin: Origin, used: set[int]) -> dict[int, int]:
@@ -72,6 +78,24 @@ class Replayer:
     def output(self, entry: Entry, old_output: int) -> int:
         """Negative for an old wrong answer that this model cannot give."""
         return self._outputs[entry.run].get(old_output, -1)
+
+    def answer_name(self, entry: Entry, output: int) -> str:
+        """A model without names borrows those of the case."""
+        own, old = self.setup.labelling.classes, entry.origin.classes
+        return class_name(old if len(old) == len(own) and _unnamed(own) else own, output)
+
+    def check_labels(self) -> None:
+        """With its classes in another order, or wrong preprocessing, a model would seem to fail or fix every case."""
+        if not (sample := [*itertools.islice(clean_images(self.library, self.entries), _SAMPLE_IMAGES)]):
+            return
+        setup, labels = self.setup, [self.output(entry, entry.case.label) for entry, _ in sample]
+        source = open_arrays(as_images([pixels for _, pixels in sample], setup.prepared.model), labels)
+        test = ImageSet(source, [*range(len(sample))], setup.test.shaping, labels)
+        labelling = dataclasses.replace(setup.labelling, labels=labels, origin="those of the cases")
+        try:
+            sample_accuracy(dataclasses.replace(setup, test=test, labelling=labelling))
+        except InputError as error:
+            raise InputError(f"The cases in {self.library.folder} do not suit this set-up. {error}") from None
 
     def load(self, entries: Sequence[Entry]) -> Iterator[Loaded]:
         """In batches of bounded size, without the damaged cases."""
@@ -111,10 +135,6 @@ class Replayer:
     def verdicts(self, on_progress: OnProgress) -> list[Verdict]:
         """A case fails again if a model in the library's history got it right."""
         model, verdicts = self.setup.prepared.model, []
-        if model.access == "labels" and any(entry.case.confidence for entry in self.entries):
-            raise InputError(
-                f"{self.library.folder} has cases of low confidence, which labels cannot show: use scores."
-            )
         # A random model that passed a case once had luck, and was not fixed.
         fixed_on = self.library.fixed_on(self.setup.record.sha256 if model.draws > 1 else None)
         seed_model(model.device, derive_seed(self.setup.config.seed, "replay"))
@@ -133,6 +153,13 @@ class Replayer:
     def record(self, verdicts: Sequence[Verdict]) -> None:
         model = self.setup.record
         self.library.record(model.sha256, model.name, ((verdict.entry.number, verdict.status) for verdict in verdicts))
+
+
+def clean_images(library: Library, entries: Sequence[Entry]) -> Iterator[tuple[Entry, Pixels]]:
+    """Those that are whole, each once, in the order of their hashes, which is a random one."""
+    for _, entry in sorted({entry.case.clean: entry for entry in entries}.items()):
+        if (pixels := library.read(entry.case.clean_file, entry.origin.shape)) is not None:
+            yield entry, pixels
 
 
 def tally(verdicts: Sequence[Verdict]) -> Tally:

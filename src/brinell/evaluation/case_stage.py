@@ -23,7 +23,7 @@ def case_header(setup: Setup) -> CaseHeader:
         check_writable(folder, "choose another folder for --cases")
         if known:
             with open_library(folder) as library:
-                Replayer(setup, library, library.entries())
+                Replayer(setup, library, library.entries()).check_labels()
     return CaseHeader(keeps_cases=folder is not None)
 
 

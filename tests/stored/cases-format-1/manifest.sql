@@ -1,0 +1,36 @@
+PRAGMA application_id = 1114784609;
+PRAGMA user_version = 1;
+BEGIN TRANSACTION;
+CREATE TABLE cases (number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT UNIQUE, clean TEXT, run INTEGER,
+        bytes INTEGER, clean_bytes INTEGER, status TEXT, json TEXT);
+INSERT INTO "cases" VALUES(1,'272d4dcdf6bf483241671776271e650d','9b9c2ab2e4affd34d528ae7dc3b4d0a8',1,182,182,'still failing','{"test":"adversarial","norm":"linf","distance":0.01568627450980392,"eps":0.03137254901960784,"unrounded_distance":0.013611167669296265,"label":0,"prediction":2,"id":"272d4dcdf6bf483241671776271e650d","clean":"9b9c2ab2e4affd34d528ae7dc3b4d0a8","image":"#0"}');
+INSERT INTO "cases" VALUES(2,'b9f7a4be0ad3d45948eb7e4d28368187','a0b341cc1dbe1b856fe3cfde329794c8',1,182,182,'fixed','{"test":"adversarial","norm":"linf","distance":0.0196078431372549,"eps":0.03137254901960784,"unrounded_distance":0.016222268342971802,"label":1,"prediction":2,"id":"b9f7a4be0ad3d45948eb7e4d28368187","clean":"a0b341cc1dbe1b856fe3cfde329794c8","image":"#1"}');
+INSERT INTO "cases" VALUES(3,'ee89842a70bf844f9d0135191635a770','d10067b6e473afbe9f68839acd6578d1',1,179,180,'still failing','{"test":"adversarial","norm":"linf","distance":0.01568627450980392,"eps":0.03137254901960784,"unrounded_distance":0.014111131429672241,"label":2,"prediction":0,"id":"ee89842a70bf844f9d0135191635a770","clean":"d10067b6e473afbe9f68839acd6578d1","image":"#2"}');
+INSERT INTO "cases" VALUES(4,'e2c032eff29b165d0dce9f03d86b3022','d10067b6e473afbe9f68839acd6578d1',1,178,180,'still failing','{"test":"tint","strength":"0.2","norm":"l2","distance":0.23529411764705882,"label":2,"prediction":0,"id":"e2c032eff29b165d0dce9f03d86b3022","clean":"d10067b6e473afbe9f68839acd6578d1","image":"#2"}');
+INSERT INTO "cases" VALUES(5,'129d7407acfa0a785d747771fe7d66e7','a0b341cc1dbe1b856fe3cfde329794c8',1,182,182,'still failing','{"test":"tint","strength":"0.4","norm":"l2","distance":0.47058823529411764,"label":1,"prediction":0,"id":"129d7407acfa0a785d747771fe7d66e7","clean":"a0b341cc1dbe1b856fe3cfde329794c8","image":"#1"}');
+INSERT INTO "cases" VALUES(6,'39402807ba84a7f20e794b665dcabd8b','d10067b6e473afbe9f68839acd6578d1',2,177,180,'still failing','{"test":"adversarial","norm":"l2","distance":0.4996884842728306,"eps":0.5,"unrounded_distance":0.17176835238933563,"label":2,"prediction":1,"wanted":[1],"id":"39402807ba84a7f20e794b665dcabd8b","clean":"d10067b6e473afbe9f68839acd6578d1","image":"#2"}');
+INSERT INTO "cases" VALUES(7,'b7d822616cecb282e897673ba64e44a0','9b9c2ab2e4affd34d528ae7dc3b4d0a8',2,182,182,'still failing','{"test":"adversarial","norm":"l2","distance":0.4996884842728306,"eps":0.5,"unrounded_distance":0.1769881248474121,"label":0,"prediction":1,"wanted":[1],"id":"b7d822616cecb282e897673ba64e44a0","clean":"9b9c2ab2e4affd34d528ae7dc3b4d0a8","image":"#0"}');
+CREATE TABLE history (case_number INTEGER, model INTEGER, fails INTEGER,
+        PRIMARY KEY (case_number, model, fails)) WITHOUT ROWID;
+INSERT INTO "history" VALUES(1,1,1);
+INSERT INTO "history" VALUES(1,2,1);
+INSERT INTO "history" VALUES(2,1,1);
+INSERT INTO "history" VALUES(2,2,0);
+INSERT INTO "history" VALUES(3,1,1);
+INSERT INTO "history" VALUES(3,2,1);
+INSERT INTO "history" VALUES(4,1,1);
+INSERT INTO "history" VALUES(4,2,1);
+INSERT INTO "history" VALUES(5,1,1);
+INSERT INTO "history" VALUES(5,2,1);
+INSERT INTO "history" VALUES(6,2,1);
+INSERT INTO "history" VALUES(7,2,1);
+CREATE TABLE models (number INTEGER PRIMARY KEY, sha256 TEXT UNIQUE, name TEXT);
+INSERT INTO "models" VALUES(1,'4c697ad5b8d2bf0f48746a50b55bf25fd3e707f0f6577282d26b20e998dd5797','brightest');
+INSERT INTO "models" VALUES(2,'280547138e811fb8da2bcf53a0121a06d41bb1bb7785d746f6cf5fdbed62a9ad','greener');
+CREATE TABLE runs (number INTEGER PRIMARY KEY, token TEXT UNIQUE, last_earlier_case INTEGER, json TEXT);
+INSERT INTO "runs" VALUES(1,'419f9d358cf44743846347c6e170f02e',0,'{"model":"brightest","sha256":"4c697ad5b8d2bf0f48746a50b55bf25fd3e707f0f6577282d26b20e998dd5797","shape":[3,6,6],"classes":["red","green","blue"],"date":"2027-01-02"}');
+INSERT INTO "runs" VALUES(2,'a916b74cd26e499da327b75d6e405eee',5,'{"model":"brightest","sha256":"4c697ad5b8d2bf0f48746a50b55bf25fd3e707f0f6577282d26b20e998dd5797","shape":[3,6,6],"classes":["red","green","blue"],"date":"2027-01-02"}');
+CREATE INDEX cases_by_clean ON cases (clean);
+DELETE FROM "sqlite_sequence";
+INSERT INTO "sqlite_sequence" VALUES('cases',7);
+COMMIT;
