@@ -59,6 +59,11 @@ def _strengths(value: Any, info: ValidationInfo) -> list[tuple[str, float]]:
     return limits
 
 
+def _folder(run: Any) -> Any:
+    """What evaluate returned stands for its folder."""
+    return getattr(run, "folder", None) or run
+
+
 _AtEps = Annotated[Placed, BeforeValidator(_shares), Flag("EPS=SHARE", repeats=True)]
 
 
@@ -81,7 +86,7 @@ class LimitOptions(Options):
 
 
 class GateOptions(LimitOptions):
-    baseline: Annotated[Path | None, Flag("RUN", names="paths")] = None
+    baseline: Annotated[Path | None, BeforeValidator(_folder), Flag("RUN", names="paths")] = None
     """An earlier run on the same images. The gate fails on any significant worsening."""
 
 

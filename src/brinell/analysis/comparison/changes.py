@@ -197,5 +197,7 @@ def _notes(old: Version, new: Version) -> Iterator[str]:
         yield f"{old.name} tested less: {lack.reason}, {effect}."
     if after.costs and before.attack and after.attack and not _aimed_alike(old.run, new.run):
         yield "The runs searched for different severe errors, so only those at each image's closest failure count."
+    if before.seed != after.seed and after.outsiders.keys() & before.outsiders.keys() - {after.access}:
+        yield "Each seed draws its own sample for black-box attack, and only the images in both samples are compared."
     if before.model.input != after.model.input:
         yield "The models take images of different shapes, so eps and the strengths do not mean quite the same in both."

@@ -75,7 +75,7 @@ def _outsiders(run: Run, right: Array) -> Iterator[Reading]:
         if access != run.header.access and names.position in run.measures:
             success[run.measures[names.position].astype(int)] = np.isfinite(run.measures[names.needed])
             values = np.where(_attacked(run, right), success, np.nan)
-            yield Reading(f"Attack success with {access} only", "black-box", values, is_failure=True, leading=True)
+            yield Reading(f"Attack success with {access} only", "black-box", values, is_failure=True)
 
 
 def _attacked(run: Run, right: Array) -> Array:

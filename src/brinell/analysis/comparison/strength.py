@@ -24,7 +24,9 @@ def shortfalls(run: Header, other: Header) -> list[Shortfall]:
     ]
     found = [(group, f"it left out {title}") for group, title, ours, theirs in left_out if theirs and not ours]
     if run.attack and other.attack:
-        found += [("attack", reason) for reason in _weaker_attack(run.attack, other.attack)]
+        found += [
+            ("attack", reason) for reason in _weaker_attack(run.attack, other.attack, run.queries == other.queries)
+        ]
         found += _less_access(run, other)
         if run.costs and other.severe_targets and not run.severe_targets:
             found.append(("severe", "it did not search for severe errors"))
@@ -47,7 +49,7 @@ def _less_access(ours: Header, theirs: Header) -> Iterator[tuple[Group, str]]:
         yield "black-box" if ours.access == "white-box" else "attack", f"it lacked the surrogate {some(missing)}"
 
 
-def _weaker_attack(ours: AttackRecord, theirs: AttackRecord) -> Iterator[str]:
+def _weaker_attack(ours: AttackRecord, theirs: AttackRecord, same_queries: bool) -> Iterator[str]:
     if _EFFORTS.index(ours.effort) < _EFFORTS.index(theirs.effort):
         yield f"its effort was {ours.effort}, not {theirs.effort}"
     if ours.version < theirs.version:
@@ -56,5 +58,7 @@ def _weaker_attack(ours: AttackRecord, theirs: AttackRecord) -> Iterator[str]:
     covered = {*ours.names, *(theirs.single_step if "auto" in ours.names else ())}
     if missing := [name for name in theirs.names if name not in covered]:
         yield f"its attacks did not include {some(missing)}"
-    elif ours.method == theirs.method and "auto" not in ours.names and ours.settings != theirs.settings:
+    elif (
+        same_queries and ours.method == theirs.method and "auto" not in ours.names and ours.settings != theirs.settings
+    ):
         yield "its attacks had other code or settings"

@@ -1,0 +1,277 @@
+import json
+import re
+import shlex
+import shutil
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+import torch
+
+import brinell
+from brinell.config import make_config
+from tests.linear import Linear
+from tests.versions import Mistaken, brittle, shaken
+
+MODEL = Linear(count=64)
+EPS = 2 / 255
+ROBUST = int((MODEL.distances > EPS).sum())
+COSTS = {(0, 1): 5, ("*", "*"): 1}
+FULL = {"eps": "1/255,2/255", "corruptions": "gaussian_noise,brightness", "costs": COSTS, "classes": "0,1,2"}
+QUICK = {"eps": EPS, "only": "adversarial", "effort": "quick"}
+
+
+def run(model=MODEL, data=MODEL.data, **options):
+    return brinell.evaluate(model, data, allow_chance=True, **options)
+
+
+@pytest.fixture(scope="module")
+def released(tmp_path_factory):
+    return run(out=tmp_path_factory.mktemp("gate") / "released", **FULL)
+
+
+@pytest.fixture
+def stored(released, tmp_path):
+    return shutil.copytree(released.folder, tmp_path / "run")
+
+
+def junit(folder):
+    """Each test case's outcome, once the totals are seen to agree with them."""
+    (suite,) = ElementTree.parse(folder / "junit.xml").getroot()
+    cases = {case.get("name"): case[0].tag for case in suite.iter("testcase")}
+    totals = [int(suite.get(name)) for name in ("tests", "failures", "errors", "skipped")]
+    assert totals == [len(cases), *map([*cases.values()].count, ("failure", "error", "skipped"))]
+    return cases
+
+
+def test_without_limits_there_is_no_gate_and_the_files_say_so(released):
+    assert released.gate is None
+    assert junit(released.folder) == {"The run is conclusive": "system-out", "Gate": "skipped"}
+    assert "No gate was set" in (released.folder / "summary.md").read_text()
+
+
+def test_a_limit_passes_at_the_exact_figure_and_fails_one_image_beyond(released):
+    margin = (MODEL.images.flatten(1) @ (MODEL.weight[0] - MODEL.weight[1]) + MODEL.bias[0] - MODEL.bias[1]).detach()
+    severe = released.summary.errors.attack[1].severe.count
+    assert 0 < severe <= ((MODEL.labels == 0) & (margin <= EPS * (MODEL.weight[0] - MODEL.weight[1]).abs().sum())).sum()
+    accepted = released.summary.ood["generated noise"].confident.count
+    limits = {
+        "min_robust_accuracy": ("2/255", ROBUST, +1),
+        "max_attack_success": (EPS, 64 - ROBUST, -1),
+        "max_severe_errors": ("2/255", severe, -1),
+        "max_ood_acceptance": ("generated_noise", accepted, -1),
+    }
+    for option, (place, count, step) in limits.items():
+        gates = [brinell.open_run(released.folder, **{option: {place: n / 64}}).gate for n in (count, count + step)]
+        assert [(gate.status, gate.checks[1].value) for gate in gates] == [
+            ("passed", count / 64),
+            ("failed", count / 64),
+        ]
+
+
+def test_a_knee_must_not_come_before_its_limit(released):
+    sweep = released.summary.natural["gaussian_noise"]
+    limits = [f"gaussian_noise={sweep.knee}", f"Gaussian-noise={sweep.knee + 0.001}", "brightness=-0.1"]
+    checks = brinell.open_run(released.folder, min_knee=limits).gate.checks[1:]
+    assert [(check.status, check.value) for check in checks] == [
+        ("passed", sweep.knee),
+        ("failed", sweep.knee),
+        ("passed", None),
+    ]
+
+
+def test_what_too_few_right_images_cannot_show_is_inconclusive():
+    few = run(limit=4, only="natural", corruptions="gaussian_noise:to=1", min_knee="gaussian_noise=1")
+    none = run(data=(MODEL.images, (MODEL.labels + 1) % 3), max_attack_success=1, **QUICK)
+    assert (few.gate.status, none.gate.status) == ("inconclusive", "inconclusive")
+
+
+def test_a_limit_reads_the_same_as_flag_key_and_keyword(tmp_path):
+    (tmp_path / "brinell.toml").write_text('min-robust-accuracy = {"1/255" = 0.57, "2/255" = "40%"}')
+    ways = [["1/255=57%", "2/255=0.4"], "1/255=0.57, 2/255=.4", {"1/255": 0.57, "2/255": 0.4}]
+    configs = [make_config({}, tmp_path / "brinell.toml"), *(make_config({"min_robust_accuracy": way}) for way in ways)]
+    assert {config.min_robust_accuracy for config in configs} == {(("1/255", 0.57), ("2/255", 0.4))}
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"min_clean_accuracy": 90}, "such as 0.45 or 45%"),
+        ({"max_attack_success": "2/255=nan"}, "such as 0.45 or 45%"),
+        ({"max_attack_success": "8=0.5"}, "did you mean 8/255"),
+        ({"min_robust_accuracy": "3/255=0.5"}, "eps 3/255, which the run does not search"),
+        ({"min_robust_accuracy": 0.5, "only": "natural"}, "needs a run that attacks"),
+        ({"min_knee": 1.5}, "needs a kind"),
+        ({"min_knee": "fog=0.1", "only": "ood"}, "needs a run with bad photos"),
+        ({"min_knee": "gausian_blur=1"}, "did you mean gaussian_blur"),
+        ({"min_knee": "brightness=0.9"}, "outside that sweep"),
+        ({"max_severe_errors": 0.01}, "add --costs"),
+        ({"max_ood_acceptance": 0.1, "only": "natural"}, "needs a run with unknown inputs"),
+        ({"max_ood_acceptance": "cats=0.1"}, "names 'cats'"),
+        ({"max_regressed_cases": 0}, "--cases DIR"),
+        ({"baseline": "nowhere"}, "--baseline nowhere: .* holds no run"),
+    ],
+)
+def test_a_limit_on_what_is_not_measured_is_refused_before_the_run(tmp_path, options, message):
+    with pytest.raises(brinell.InputError, match=message):
+        run(out=tmp_path / "run", **options)
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_baseline_with_another_threat_or_other_images_is_refused(released, tmp_path):
+    with pytest.raises(brinell.InputError, match="differ in their eps"):
+        run(out=tmp_path / "run", baseline=released, **FULL | {"eps": "3/255"})
+    assert not (tmp_path / "run").exists()
+    with pytest.raises(brinell.InputError, match="differ in their images"):
+        run(data=(MODEL.images.flip(3), MODEL.labels), baseline=released, only="ood")
+
+
+def test_a_regression_fails_the_gate_also_after_the_baseline_has_gone(cli, stored, tmp_path):
+    gate = run(brittle(MODEL, 2), out=tmp_path / "new", baseline=stored, seed=1, **FULL).gate
+    assert gate.baseline.changes == brinell.compare(stored, tmp_path / "new").pairs[0].changes
+    shutil.rmtree(stored)
+    files = {name: (tmp_path / "new" / name).read_bytes() for name in ("summary.json", "junit.xml", "summary.md")}
+    status, output, _ = cli("report", tmp_path / "new")
+    assert (status, "The gate failed." in output) == (1, True)
+    assert files == {name: (tmp_path / "new" / name).read_bytes() for name in files}
+    cases = junit(tmp_path / "new")
+    assert cases["No worse than the baseline: robustness to attack"] == "failure"
+    assert cases["No worse than the baseline: clean accuracy"] == "system-out"
+    assert cli("report", tmp_path / "new", "--baseline", stored)[0] == 2
+
+
+def test_an_unchanged_model_passes_with_another_seed(released):
+    assert run(baseline=released.folder, seed=3, **FULL).gate.passed
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({"effort": "quick"}, "effort was quick, not standard"),
+        ({"attacks": "fgsm"}, "did not include auto"),
+        ({"only": "adversarial"}, "left out bad photos; it left out unknown inputs"),
+        ({"only": "natural,ood"}, "left out attacks"),
+        ({"costs": None}, "left out the costs"),
+        ({"queries": 30}, "queries per image"),
+        ({"access": "scores", "queries": 400, "effort": "quick"}, "access was scores, not white-box"),
+    ],
+)
+def test_a_run_that_tested_less_than_its_baseline_cannot_pass(released, options, reason):
+    gate = run(baseline=released, **FULL | options).gate
+    assert gate.status == "inconclusive"
+    assert reason in gate.reasons[0]
+
+
+def test_a_weaker_search_can_still_fail(released):
+    assert run(brittle(MODEL, 2), baseline=released, **FULL, effort="quick").gate.status == "failed"
+
+
+def edit_header(folder, change):
+    with closing(sqlite3.connect(folder / "run.sqlite")) as connection, connection:
+        connection.execute("UPDATE header SET json = json_patch(json, ?)", [json.dumps(change)])
+
+
+def test_nothing_passes_on_an_inconclusive_run_or_against_one(cli, released, stored):
+    edit_header(stored, {"model": {"unstable": True}})
+    assert cli("report", stored, "--min-clean-accuracy", 0.5)[0] == 3
+    assert junit(stored) == {"The run is conclusive": "error", "Clean accuracy": "system-out"}
+    assert brinell.open_run(released.folder, baseline=stored).gate.status == "inconclusive"
+
+
+def test_a_pass_does_not_outlive_a_command_that_does_not_finish(cli, stored):
+    assert cli("report", stored, "--min-clean-accuracy", 0.5)[0] == 0
+    edit_header(stored, {"pieces": 999})
+    assert cli("report", stored, "--min-clean-accuracy", 0.5)[0] == 2
+    assert junit(stored) == {"The run is conclusive": "error"}
+    assert "did not finish" in (stored / "summary.md").read_text()
+    assert not (stored / "summary.json").exists()
+
+
+def test_the_shifted_set_is_held_against_the_baselines(tmp_path):
+    first, second = ((MODEL.images[part], MODEL.labels[part]) for part in (slice(40), slice(40, 64)))
+    options = {"data": first, "only": "natural", "corruptions": "brightness"}
+    old = run(out=tmp_path, shifted=second, **options)
+    new = run(Mistaken(MODEL, range(40, 55)), baseline=old, shifted=second, min_clean_accuracy=1, **options)
+    assert [check.name for check in new.gate.checks if check.status != "passed"] == [
+        "No worse than the baseline: the shifted set"
+    ]
+    assert "left out the shifted set" in run(baseline=old, **options).gate.reasons[0]
+
+
+def test_a_case_that_fails_again_counts_against_its_limit(tmp_path):
+    models = brittle(MODEL, 3), MODEL, brittle(MODEL, 3.01)
+    *before, last = (run(model, cases=tmp_path, max_regressed_cases=0, **QUICK) for model in models)
+    assert [each.gate.passed for each in before] == [True, True]
+    assert (last.gate.status, last.gate.checks[1].value) == ("failed", last.summary.cases.regressed)
+
+
+@pytest.mark.parametrize(
+    ("costs", "missed"),
+    [
+        ({(0, 1): 4, ("*", "*"): 2}, None),
+        ({(2, "*"): 5, ("*", "*"): 1}, None),
+        ({(0, 1): 5, (1, 2): 4, ("*", "*"): 1}, "'1' read as '2'"),
+    ],
+)
+def test_new_costs_pass_under_attack_only_where_their_errors_were_searched_for(released, costs, missed):
+    again = brinell.open_run(released.folder, costs=costs, max_severe_errors=0.9, exposure="internal", floor=0.1)
+    assert [check.status for check in again.gate.checks[1:]] == ["passed", "inconclusive" if missed else "passed"]
+    assert (again.summary.verdict.exposure, again.summary.verdict.floor) == ("internal", 0.1)
+    if missed:
+        assert missed in again.gate.reasons[0]
+        assert missed in again.summary.cautions[-1]
+    else:
+        fresh = run(**FULL | {"costs": costs}).summary.errors
+        assert [at.severe for at in again.summary.errors.attack] == [at.severe for at in fresh.attack]
+
+
+def test_report_takes_a_whole_settings_file_without_torch_and_leaves_the_store(released, stored, tmp_path):
+    (tmp_path / "costs.csv").write_text("true,predicted,severity\n1,0,5\n")
+    lines = ['costs = "costs.csv"', 'weights = "gone.pt"', "workers = 2", f"baseline = '{released.folder}'"]
+    (tmp_path / "brinell.toml").write_text("\n".join([*lines, "min_robust_accuracy = 1"]))
+    store = (stored / "run.sqlite").read_bytes()
+    script = "import sys, brinell.cli.main as m; sys.exit(m.main(sys.argv[1:]) + 10 * ('torch' in sys.modules))"
+    command = [sys.executable, "-c", script, "report", stored, "--config", tmp_path / "brinell.toml"]
+    assert subprocess.run(command, capture_output=True).returncode == 1
+    assert json.loads((stored / "summary.json").read_text())["errors"]["costs"]["listed"] == 1
+    assert (stored / "run.sqlite").read_bytes() == store
+    with pytest.raises(brinell.InputError, match="'eps' cannot be applied"):
+        brinell.open_run(stored, eps=0.1)
+
+
+def test_junit_holds_any_name_and_tells_equal_ones_apart(tmp_path):
+    name = 'a\x00\x1b\ufffe<&"]]>'
+    run(only="ood", ood={name: MODEL.images}, max_ood_acceptance=[0, 1], note=name, out=tmp_path)
+    assert [*junit(tmp_path).values()] == ["system-out", "failure", "system-out"]
+
+
+def example(language, start):
+    text = (Path(__file__).parent.parent / "docs" / "release.md").read_text()
+    return re.search(rf"```{language}\n(# {re.escape(start)}.*?)```", text, re.S)[1]
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_the_documented_examples_pass_a_model_and_stop_a_worse_one(cli, save_folders, tmp_path, monkeypatch):
+    def export(model):
+        axes = {"x": {0: "batch"}}
+        torch.onnx.export(model, (MODEL.images,), "model.onnx", input_names=["x"], dynamic_axes=axes, dynamo=False)
+
+    monkeypatch.chdir(tmp_path)
+    save_folders(MODEL, "012", "private/photos")
+    job, tests = example("yaml", ".gitlab-ci.yml"), {}
+    Path("brinell.toml").write_text(example("toml", "brinell.toml") + 'only = "adversarial"\n')
+    exec(example("python", "test_release.py"), tests)
+    (command,) = re.findall(r"- brinell (.*)", job)
+    export(MODEL)
+    run("model.onnx", "private/photos", eps="1/255,2/255,4/255", only="adversarial", out="private/released")
+    assert cli(*shlex.split(command))[0] == 0
+    published = re.findall(r"run/\S+", job)
+    assert len(published) == 3
+    assert not any(re.search(rb"PNG|iVBOR|data:image", Path(file).read_bytes()) for file in published)
+    export(shaken(MODEL, 1))
+    with pytest.raises(AssertionError, match="below the limit of 90%"):
+        tests["test_the_model_may_be_released"](tmp_path / "worse")
