@@ -111,6 +111,17 @@ def test_bad_tensors_are_never_scored(output):
             model.logits(LINEAR.images)
 
 
+def test_two_versions_of_a_model_are_not_mixed():
+    def versioned(request):
+        scores = {"name": "fc", "datatype": "FP32", "shape": [1, 2], "data": [-1, 1]}
+        return {"model_version": "1" if request.number < 7 else "2", "outputs": [scores]}
+
+    with Server(LINEAR, fault=versioned) as server:
+        model = connect(server.v2, batch_size=1, retries=0)[1].model
+        with pytest.raises(ServiceError, match=r"another version of the model \(1, then 2\)"):
+            model.logits(LINEAR.images)
+
+
 def test_an_unknown_label_is_never_scored():
     with Server(LINEAR, lambda z: {"label": ranked(z)[0][0]}) as server:
         model = connect(server.url, classes=NAMES, retries=0)[1].model
@@ -120,9 +131,9 @@ def test_an_unknown_label_is_never_scored():
 
 
 def test_a_reply_that_drips_times_out():
-    with Server(LINEAR, fault=lambda request: Raw(200, drip())) as server:
-        with pytest.raises(ServiceError, match=r"no whole reply within 0\.3 s"):
-            connect(server.url, timeout=0.3, retries=0)
+    slow = Server(LINEAR, fault=lambda request: Raw(200, drip()))
+    with slow as server, pytest.raises(ServiceError, match=r"no whole reply within 0\.3 s"):
+        connect(server.url, timeout=0.3, retries=0)
 
 
 def test_a_service_that_cannot_be_reached_costs_nothing(tmp_path):
@@ -250,9 +261,9 @@ def test_unsafe_addresses_are_refused_unshown(monkeypatch, url, options, message
 def test_an_echoed_credential_is_in_no_error_and_no_log(monkeypatch, caplog, echo):
     monkeypatch.setenv("BRINELL_TOKEN", TOKEN)
     caplog.set_level(logging.DEBUG)
-    with Server(LINEAR, fault=lambda request: echo(f"{request.headers['Authorization']} {request.path}")) as server:
-        with pytest.raises(ServiceError) as failure:
-            connect(f"{server.url}?code={CODE}", classes=NAMES, retries=1)
+    echoing = Server(LINEAR, fault=lambda request: echo(f"{request.headers['Authorization']} {request.path}"))
+    with echoing as server, pytest.raises(ServiceError) as failure:
+        connect(f"{server.url}?code={CODE}", classes=NAMES, retries=1)
     written = "".join(traceback.format_exception(failure.value)) + caplog.text
     hidden = TOKEN[:7], TOKEN[-7:], CODE[:6], base64.b64encode(f"Bearer {TOKEN}".encode()).decode()[16:28]
     assert "***" in written

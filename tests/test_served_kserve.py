@@ -77,6 +77,6 @@ def test_a_wrong_set_up_is_explained(kserve):
 
 
 def test_an_attack_finds_the_exact_survivors(kserve):
-    options = {"eps": LINEAR.eps, "only": "adversarial", "protocol": "v2-binary", "queries": 1000}
+    options = {"eps": LINEAR.eps, "only": "adversarial", "protocol": "v2-binary", "queries": 200}
     results = brinell.evaluate(f"{kserve}/v2/models/bare", LINEAR.data, **FAST, **options)
     assert np.isinf(results.distances).tolist() == LINEAR.survivors

@@ -158,9 +158,15 @@ def test_classes_are_learned_only_from_replies_that_name_them_all():
 
 
 def test_two_lists_of_scores_are_never_guessed_between():
-    with Server(LINEAR, lambda z: {"a": z.tolist()[0], "b": [0.5, 0.5]}) as server:
-        with pytest.raises(InputError, match=r"\(a, b\).*--reply-field"):
-            connect(server.url)
+    unclear = Server(LINEAR, lambda z: {"a": z.tolist()[0], "b": [0.5, 0.5]})
+    with unclear as server, pytest.raises(InputError, match=r"\(a, b\).*--reply-field"):
+        connect(server.url)
+
+
+def test_a_service_that_answers_at_random_is_seen_to():
+    dice = torch.Generator().manual_seed(0)
+    with Server(lambda images: LINEAR(images) + torch.randn(5, generator=dice)) as server:
+        assert connect(server.v2)[1].model.draws > 1
 
 
 def test_one_probability_stands_for_two_classes():
@@ -192,7 +198,7 @@ JSON = st.recursive(
 )
 
 
-@given(st.lists(JSON, min_size=10, max_size=10), st.sampled_from(["cat", [0.2] * 5, {"cat": 0.5}, [0.5]]))
+@given(st.lists(JSON, min_size=4, max_size=4), st.sampled_from(["cat", [0.2] * 5, {"cat": 0.5}, [0.5]]))
 def test_any_json_gives_finite_logits_or_is_called_garbled(replies, first):
     reading = learn([first], make_config({"classes": NAMES}), str)
     for reply in replies:

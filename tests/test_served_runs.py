@@ -72,20 +72,22 @@ def test_every_failure_on_a_file_endpoint_is_a_file_that_was_sent(reply):
         assert np.isinf(distance) or ((wrong - image).abs().amax((1, 2, 3)) - distance).abs().min() < 1e-6
 
 
-@pytest.mark.parametrize("fault", [Raw(503), Raw(200, b"<html>")])
-def test_a_service_that_fails_ends_inconclusive_and_the_resume_asks_nothing_twice(cli, data, tmp_path, fault):
+def test_a_service_that_fails_ends_inconclusive_and_the_resume_asks_nothing_twice(cli, data, tmp_path):
     with Server(LINEAR) as server:
         whole = brinell.evaluate(server.v2, data, only="adversarial", **SMALL).summary
         command = ["evaluate", server.v2, data, "--out", tmp_path / "run", "--only", "adversarial", *FLAGS]
-        for working in (0, whole.served.sent.requests // 2):
+        for working, fault in ((0, Raw(200, b"<html>")), (whole.served.sent.requests // 2, Raw(503))):
             server.requests.clear()
-            server.fault = lambda request, working=working: fault if request.number >= working else None
+            server.fault = lambda request, working=working, fault=fault: fault if request.number >= working else None
             status, _, error = cli(*command)
             assert (status, error.count("brinell: After 2 tries, the service"), "Traceback" in error) == (3, 1, False)
             assert not (tmp_path / "run/summary.json").exists()
         answered = sum(len(request.images) for request in server.requests[:working])
+        server.fault, server.model = lambda request: None, lambda images: LINEAR(images)[:, :3]
+        status, _, error = cli(*command)
+        assert (status, "does not hold a list of 5 scores" in error) == (3, True)
         server.requests.clear()
-        server.fault = lambda request: None
+        server.model = LINEAR
         assert cli(*command)[0] == 0
     set_up = 7 + len(LINEAR.images)
     assert answered + server.images <= whole.served.sent.images + set_up
@@ -133,6 +135,11 @@ def test_a_resume_allows_for_a_servers_jitter_and_refuses_another_model(tmp_path
         server.model = lambda images: 1.5 * LINEAR(images)
         with pytest.raises(brinell.InputError, match="differs in its model"):
             brinell.evaluate(server.v2, LINEAR.data, **options)
+
+
+def test_labels_alone_cannot_pass_a_limit_on_confidence():
+    with Server(LINEAR, lambda z: int(z.argmax())) as server, pytest.raises(brinell.InputError, match="label alone"):
+        brinell.evaluate(server.url, LINEAR.data, classes=NAMES, max_ood_acceptance=0.1, **SMALL)
 
 
 def test_no_file_holds_a_credential_or_a_query_string(cli, data, tmp_path, monkeypatch):

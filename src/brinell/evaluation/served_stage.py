@@ -38,7 +38,7 @@ class Queries:
     def text(self) -> str:
         if self.fixed == self.most:
             return f"at most {self.most:,} queries"
-        return f"about {self.fixed:,} queries and up to {self.most - self.fixed:,} more for the attacks"
+        return f"about {self.fixed:,} queries (and up to {self.most - self.fixed:,} more for the attacks)"
 
     @property
     def shortfall(self) -> str | None:
@@ -50,7 +50,7 @@ class Queries:
         return None
 
     def sentence(self, url: str) -> str:
-        return f"The run will send {url} {self.text}, of one image each; its budget is {self.budget:,}."
+        return f"The run will send {self.text} to {url}. A query is one image, and the budget is {self.budget:,}."
 
 
 def refuse_over_budget(setup: Setup) -> None:
@@ -74,6 +74,8 @@ def served_header(setup: Setup) -> ServedHeader:
     service, config = setup.network.service, setup.config
     if service is None:
         return ServedHeader()
+    if setup.prepared.model.access == "labels" and config.max_ood_acceptance:
+        raise InputError("A label alone shows no confidence to set a limit on: leave out --max-ood-acceptance.")
     record = ServedRecord(
         url=service.address.shown,
         protocol=service.wire.name,
@@ -94,7 +96,7 @@ def announce_queries(setup: Setup) -> None:
     if (service := setup.network.service) is None:
         return
     queries, spent = Queries.of(setup), service.ledger.spent.images
-    sentences = [queries.sentence(service.address.shown), f"{spent:,} are sent so far.", queries.shortfall]
+    sentences = [queries.sentence(service.address.shown), f"{spent:,} are spent so far.", queries.shortfall]
     log.warning(" ".join(filter(None, sentences)))
     # A random model's earlier answers would pass for fresh draws.
     if setup.prepared.model.draws == 1:

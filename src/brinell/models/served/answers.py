@@ -21,6 +21,7 @@ _SCORE_KEYS = (
     *("logit", "score", "probability", "prob", "confidence"),
 )
 _WRAPPERS = ("predictions", "prediction", "results", "result", "outputs", "output", "data")
+_NUMBERS = {int, float}
 _DEEPEST = 8
 _LARGEST = 1e30
 
@@ -65,12 +66,13 @@ def read_answer(value: Any, keys: Keys, depth: int = 0) -> Answer:
 
 
 def _from_list(items: list[Any], keys: Keys, depth: int) -> Answer:
-    if len(items) > 1 and any(map(_is_number, items)) and not any(isinstance(item, str) for item in items):
+    kinds = set(map(type, items))
+    if len(items) > 1 and kinds & _NUMBERS and str not in kinds:
         return _scores(items)
     if pairs := _pairs(items, keys) or _pairs([items], keys):
         return _by_label(pairs)
     # One image's answer in a list, or labels with the likeliest first.
-    if len(items) == 1 or all(isinstance(item, str) for item in items):
+    if len(items) == 1 or kinds == {str}:
         return read_answer(items[0], keys, depth)
     raise _no_answer(items)
 
@@ -139,12 +141,12 @@ def _is_label(value: Any) -> TypeGuard[Label]:
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)
+    return type(value) in _NUMBERS
 
 
 def _scores(values: list[Any]) -> list[float]:
     # Minus infinity is the logarithm of a probability of 0.
-    if not all(_is_number(value) and (abs(value) < _LARGEST or value == -math.inf) for value in values):
+    if not all(type(value) in _NUMBERS and (abs(value) < _LARGEST or value == -math.inf) for value in values):
         raise Garbled("has scores that are NaN, infinite or not numbers ({})", json.dumps(values))
     return [*map(float, values)]
 

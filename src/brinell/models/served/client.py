@@ -66,7 +66,7 @@ class Client:
     def __init__(self, address: Address, options: ServedOptions, ledger: Ledger) -> None:
         self._address, self._options, self._ledger = address, options, ledger
         self._pacer, self._slots = Pacer(options.rate_limit), asyncio.Semaphore(options.concurrency)
-        self._failure: ServiceError | InputError | None = None
+        self._failure: Exception | None = None
         self.settled = False
         """Whether the service has been seen to work."""
         self.latency = 0.0
@@ -96,9 +96,11 @@ class Client:
                     return
                 try:
                     answers[index] = await self._ask(question)
-                except (ServiceError, InputError) as error:
-                    # A copy, without the errors that led to it. Requests under way are paid for, so they finish.
-                    self._failure = self._failure or type(error)(str(error))
+                except Exception as error:
+                    # The errors that led to it may hold the credential.
+                    error.__context__ = None
+                    self._failure = self._failure or error
+                    # Requests that are under way are paid for, so they are left to finish.
                     self._pacer.halt()
 
         # Twice as many as may send, so that the next request is ready when a reply comes.

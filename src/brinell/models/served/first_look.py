@@ -4,7 +4,7 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor
 
-from brinell.models.served.ledger import Ledger
+from brinell.models.served.service import Service
 
 # Both are shares of a typical logit. A server's own batching and half precision move scores by less than the second.
 _SAME, _RANDOM = 1e-3, 0.05
@@ -12,14 +12,27 @@ _CLOSE_RIVAL = 10.0
 
 
 class FirstLook(BaseModel):
+    url: str
+    shape: str
+    """What a reply held, in words."""
     logits: list[list[float]]
     spread: float
     """How far a second call's logits lay from these."""
 
     @classmethod
-    def of(cls, first: Tensor, again: Tensor) -> "FirstLook":
-        look = cls(logits=first.tolist(), spread=0)
-        return cls(logits=look.logits, spread=look._gap(again))
+    def take(cls, service: Service, probe: Tensor) -> "FirstLook":
+        """Returns an earlier start's look if it shows the same model, so that its hash and noise stay as they were."""
+        url, looks = service.address.shown, map(cls.model_validate_json, service.ledger.first_looks())
+        earlier = [look for look in looks if look.url == url]
+        usual = {look.shape for look in earlier if service.resumes}
+        # The second call has another batch size, so it shows rounding as well as randomness.
+        first, again = service.meet([probe, probe[:-1]], usual)
+        look = cls(url=url, shape=service.reading.shape, logits=first.tolist(), spread=0)
+        look.spread = look._gap(again)
+        if same := next(filter(look._agrees_with, earlier), None):
+            return same
+        service.ledger.add_first_look(look.model_dump_json())
+        return look
 
     @property
     def tensor(self) -> Tensor:
@@ -39,11 +52,6 @@ class FirstLook(BaseModel):
         least = best[:, :1] - _CLOSE_RIVAL
         return float((logits.gather(1, classes).maximum(least) - best.maximum(least)).abs().max())
 
-    def remembered(self, ledger: Ledger) -> "FirstLook":
-        """An earlier start's look, if it shows the same model: then the model's hash and noise stay as they were."""
-        for earlier in map(FirstLook.model_validate_json, ledger.first_looks()):
-            tolerance = max(4 * self.spread, 4 * earlier.spread, _SAME * earlier.scale)
-            if earlier.tensor.shape == self.tensor.shape and earlier._gap(self.tensor) <= tolerance:
-                return earlier
-        ledger.add_first_look(self.model_dump_json())
-        return self
+    def _agrees_with(self, earlier: "FirstLook") -> bool:
+        tolerance = max(4 * self.spread, 4 * earlier.spread, _SAME * earlier.scale)
+        return earlier.tensor.shape == self.tensor.shape and earlier._gap(self.tensor) <= tolerance

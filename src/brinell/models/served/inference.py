@@ -40,6 +40,7 @@ class InferenceWire:
         if config.reply_field:
             raise InputError("A v2 reply holds tensors: choose one with --output, and leave out --reply-field.")
         self._config = config
+        self._version: str | None = None
         # Behind a gateway, the URL may be anything. It is then used as it is, without metadata.
         paths = MODEL_PATH.fullmatch(address.url.path)
         self.url = address.at(f"{paths['model']}/infer") if paths else address.url
@@ -68,7 +69,7 @@ class InferenceWire:
 
     def body(self, pixels: Pixels) -> dict[str, Any]:
         shape, data = self._files(pixels) if self._type == "BYTES" else self._tensor(pixels)
-        tensor = {"name": self._input, "shape": shape, "datatype": self._type}
+        tensor: dict[str, Any] = {"name": self._input, "shape": shape, "datatype": self._type}
         parameters = self._config.request_extra
         if not isinstance(data, bytes):
             return json_body({"inputs": [tensor | {"data": data}]} | ({"parameters": parameters} if parameters else {}))
@@ -86,7 +87,11 @@ class InferenceWire:
         return shape, pack_strings(files) if self._binary else [base64.b64encode(file).decode() for file in files]
 
     def split(self, reply: Reply, count: int) -> list[Any]:
-        outputs = _read_outputs(reply)
+        outputs, version = _read_outputs(reply)
+        self._version = self._version or version
+        if version not in (None, self._version):
+            fix = "name one version in the URL, and keep it deployed"
+            raise Garbled(f"comes from another version of the model ({{}}): {fix}", f"{self._version}, then {version}")
         found = ", ".join(f"{name} of shape {[*values.shape]}" for name, values in outputs.items())
         if (choice := self._config.output) is not None:
             name = choice if choice in outputs else {str(at): name for at, name in enumerate(outputs)}.get(choice)
@@ -118,15 +123,16 @@ def _choose_input(listed: list[_Input], name: str | None, address: Address) -> _
     return chosen[0]
 
 
-def _read_outputs(reply: Reply) -> dict[str, NDArray[Any]]:
+def _read_outputs(reply: Reply) -> tuple[dict[str, NDArray[Any]], str | None]:
+    """Also returns the model's version, if the reply names one."""
     try:
         at = int(reply.headers.get(_JSON_LENGTH, len(reply.body)))
-        outputs = {}
-        for output in read_json(reply.body[:at])["outputs"]:
+        head, outputs = read_json(reply.body[:at]), {}
+        for output in head["outputs"]:
             size = (output.get("parameters") or {}).get("binary_data_size")
             data = output["data"] if size is None else reply.body[at : (at := at + size)]
             outputs[str(output["name"])] = read_tensor(output["datatype"], output["shape"], data)
-        return outputs
+        return outputs, head.get("model_version") or None
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError):
         raise Garbled("holds no readable tensors ({})", reply.body.decode(errors="replace")) from None
 

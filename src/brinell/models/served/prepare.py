@@ -13,7 +13,7 @@ from brinell.models.scorer import Scorer
 from brinell.models.served.first_look import FirstLook
 from brinell.models.served.service import NoLayers, Service
 
-# Shares of a typical logit.
+# A share of a typical logit.
 _ROUNDING = 1e-5
 # A call waits for its slowest request, so it is given many rounds of them.
 _ROUNDS_PER_CALL = 64
@@ -40,8 +40,7 @@ def served_model(network: Network, service: Service, probe: Tensor) -> tuple[Mod
     """Also returns the logits of the probe. The network learns the classes that the replies name."""
     scorer = Scorer(network, [], None)
     sent = scorer.model_input(network.preprocess(probe) if network.preprocess else probe)
-    # The second call has another batch size, so it shows rounding as well as randomness.
-    look = FirstLook.of(*service.meet([sent, sent[:-1]])).remembered(service.ledger)
+    look = FirstLook.take(service, sent)
     network.classes, only_labels = service.reading.classes, service.reading.form == "a label"
     model = Model(
         scorer.logits_of(service),

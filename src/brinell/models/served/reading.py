@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -42,6 +42,10 @@ class Reading:
     _outputs: dict[Label, int] = field(default_factory=dict)
 
     @property
+    def shape(self) -> str:
+        return _shape(self.form, self.width)
+
+    @property
     def text(self) -> str:
         if self.form == "a label":
             return "a label alone"
@@ -53,10 +57,9 @@ class Reading:
         # JSON writes a lone score of 1.0 as 1.
         answer = [float(answer)] if self.width == 1 and isinstance(answer, int) and abs(answer) < 2**53 else answer
         if _form_of(answer) != self.form or (isinstance(answer, list) and len(answer) != self.width):
-            usual = f"a list of {self.width} scores" if self.form == "a list of scores" else self.form
-            raise Garbled(f"does not hold {usual}, as the first ones did ({{}})", json.dumps(answer))
+            raise Garbled(f"does not hold {self.shape}, as the first ones did ({{}})", json.dumps(answer))
         if isinstance(answer, str | int):
-            return (np.arange(self.width) == self._output(answer)).astype(np.float32)
+            return np.eye(1, self.width, self._output(answer), np.float32).ravel()
         outputs = np.array([*map(self._output, answer)]) if isinstance(answer, dict) else np.arange(self.width)
         if isinstance(answer, dict) and len(set(outputs)) < len(outputs):
             raise Garbled("names a class twice ({})", json.dumps(answer))
@@ -99,13 +102,18 @@ class Reading:
         return self._outputs[label]
 
 
-def learn(answers: Sequence[Answer], config: Config, scrub: Callable[[str], str]) -> Reading:
-    """Raises Garbled where the answers disagree, and InputError where they need an option."""
+def learn(
+    answers: Sequence[Answer], config: Config, scrub: Callable[[str], str], usual: Collection[str] = ()
+) -> Reading:
+    """Raises Garbled where the answers disagree or have none of the `usual` shapes, and InputError for an option."""
     if any(isinstance(answer, list) and len(answer) == 1 for answer in answers):
         answers = [[float(each)] if each in (0, 1) and isinstance(each, int) else each for each in answers]
     first, form = answers[0], _form_of(answers[0])
     if len({(_form_of(answer), isinstance(answer, list) and len(answer)) for answer in answers}) > 1:
         raise Garbled("changes its form from one image to the next ({})", json.dumps(answers))
+    if usual and _shape(form, len(first) if isinstance(first, list) else 0) not in usual:
+        fix = "restore the service, or choose another folder"
+        raise Garbled(f"does not hold {min(usual)}, as when the run began ({{}}): {fix}", json.dumps(first))
     if isinstance(first, list):
         reading = Reading(form, len(first))
     else:
@@ -116,6 +124,10 @@ def learn(answers: Sequence[Answer], config: Config, scrub: Callable[[str], str]
         reading.decimals = _decimals(np.concatenate(rows))
         reading.kind, reading.whole = _kind(rows, reading, config.output_kind)
     return reading
+
+
+def _shape(form: Form, width: int) -> str:
+    return f"a list of {width} scores" if form == "a list of scores" else form
 
 
 def _form_of(answer: Answer) -> Form:

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,7 @@ from brinell.models.served.ledger import Journal, Ledger
 from brinell.models.served.plain import PlainWire
 from brinell.models.served.reading import Reading, learn
 from brinell.models.served.wire import Pixels, Wire
+from brinell.store.database import STORE_NAME
 
 # A request holds about this many values, which in JSON is some megabytes.
 _REQUEST_VALUES, _LARGEST_REQUEST = 200_000, 16
@@ -33,6 +34,7 @@ class Service:
     def __init__(self, url: str, config: Config, folder: Path | None) -> None:
         self.config, self.address = config, read_address(url, config)
         self.ledger = Ledger(folder, config.budget)
+        self.resumes = bool(folder and (folder / STORE_NAME).is_file())
         self.client = Client(self.address, config, self.ledger)
         protocol = config.protocol or ("v2" if MODEL_PATH.fullmatch(self.address.url.path) else "file")
         self.wire: Wire = (
@@ -54,13 +56,13 @@ class Service:
         fitting = min(max(_REQUEST_VALUES // math.prod(image), 1), _LARGEST_REQUEST)
         return self.wire.intake.batch or self.config.batch_size or fitting
 
-    def meet(self, calls: Sequence[Tensor]) -> list[Tensor]:
+    def meet(self, calls: Sequence[Tensor], usual: Collection[str]) -> list[Tensor]:
         """Learn what the replies hold from those to these images, and return their logits."""
         for _ in range(min(_FIRST_TRIES, self.config.retries + 1)):
             parts = self.client.ask([self._question(part, list) for images in calls for part in self._parts(images)])
             answers = [answer for part in parts for answer in part]
             try:
-                self.reading = learn(answers, self.config, self.address.scrub)
+                self.reading = learn(answers, self.config, self.address.scrub, usual)
                 logits = torch.from_numpy(self._logits(answers))
             except Garbled as garbled:
                 fault = self.client.explain(garbled)
