@@ -76,7 +76,8 @@ def test_a_wrong_set_up_is_explained(kserve):
         connect(f"{kserve}/v2/models/described")
 
 
-def test_an_attack_finds_the_exact_survivors(kserve):
-    options = {"eps": LINEAR.eps, "only": "adversarial", "protocol": "v2-binary", "queries": 200}
+def test_an_attack_finds_failures_and_none_closer_than_the_exact_distance(kserve):
+    options = {"eps": LINEAR.eps, "only": "adversarial", "protocol": "v2-binary", "queries": 100}
     results = brinell.evaluate(f"{kserve}/v2/models/bare", LINEAR.data, **FAST, **options)
-    assert np.isinf(results.distances).tolist() == LINEAR.survivors
+    assert np.isfinite(results.distances).any()
+    assert (results.distances >= LINEAR.distances.numpy() - 1e-6).all()

@@ -31,7 +31,7 @@ class ServedRecord(BaseModel):
 
 
 class Sent(BaseModel):
-    """Over all the starts of a run, with retries."""
+    """Over all the starts of a run, with retries. The count of a shifted set includes that of the test set."""
 
     images: int
     requests: int

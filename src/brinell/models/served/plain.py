@@ -13,7 +13,7 @@ from brinell.models.served.faults import Garbled
 from brinell.models.served.wire import Intake, Pixels, json_body, png, read_json
 
 _LIST = "[]"
-_NAMES = {"file": "an image file as the body", "multipart": "a file upload", "base64": "base64 in JSON"}
+_NAMES = {"file": "a POST of the bare file", "multipart": "a form upload", "base64": "base64 in JSON"}
 
 
 class PlainWire:
