@@ -4,6 +4,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from threadpoolctl import threadpool_info, threadpool_limits
 from torch import nn
 
 import brinell
@@ -105,14 +106,19 @@ def test_a_finished_run_needs_no_worker(linear):
         assert contents(store) == before
 
 
+def blas_threads():
+    return [pool["num_threads"] for pool in threadpool_info() if "numpy" in pool["filepath"]]
+
+
 def test_tasks_run_on_the_threads_of_the_settings_and_the_callers_come_back(linear):
     seen, usual = set(), torch.get_num_threads()
-    linear.register_forward_hook(lambda *_: seen.add(torch.get_num_threads()))
+    linear.register_forward_hook(lambda *_: seen.update([torch.get_num_threads(), *blas_threads()]))
     try:
         torch.set_num_threads(3)
-        brinell.evaluate(linear, linear.data, only="ood")
+        with threadpool_limits(2, "blas"):
+            brinell.evaluate(linear, linear.data, only="ood", limit=2)
         assert (seen, torch.get_num_threads()) == ({1}, 3)
-        brinell.evaluate(linear, linear.data, only="ood", threads=2)
+        brinell.evaluate(linear, linear.data, only="ood", limit=2, threads=2)
         assert seen == {1, 2}
     finally:
         torch.set_num_threads(usual)

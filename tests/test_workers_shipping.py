@@ -155,6 +155,16 @@ def test_what_was_on_the_main_device_goes_to_the_workers():
     assert (layer.weight.device, device) == (other, other)
 
 
+@pytest.mark.parametrize("start", [1, 2, 3, 4, 8])
+def test_weights_from_a_mapped_file_give_the_same_bits(start):
+    torch.manual_seed(0)
+    cpu, layer, features = torch.device("cpu"), nn.Linear(2048, 100), torch.randn(1, 2048)
+    layer.weight.data = torch.from_numpy(torch.randn(start + 204_800).numpy()[start:]).view(100, 2048)
+    sent = pickling.loads(pickling.dumps(layer, lambda _: None), cpu, cpu)
+    assert sent.weight.data_ptr() % 64 == 4 * start
+    assert torch.equal(sent(features), layer(features))
+
+
 def test_a_worker_with_another_brinell_is_refused(linear):
     with ready(linear, linear.data) as (setup, _):
         versions, *rest = pickle.loads(package.pack(setup))

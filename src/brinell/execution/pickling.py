@@ -14,10 +14,13 @@ from typing import Any
 
 import cloudpickle
 import torch
+from torch import Tensor
 from torch.nn.utils import parametrize
 
 from brinell.execution import user_code
 
+# Of the memory that torch allocates, in bytes.
+_ALIGNMENT = 64
 _CACHED_FUNCTION = type(functools.cache(len))
 _LOCKS: dict[type, Callable[[], Any]] = {type(make()): make for make in (threading.Lock, threading.RLock)}
 _move: ContextVar[tuple[torch.device, torch.device]] = ContextVar("move")
@@ -69,6 +72,8 @@ def _reduce(item: Any) -> tuple[Any, ...] | None:
     """For what pickle refuses, or would tie to this machine."""
     if isinstance(item, torch.device):
         return _device, (str(item),)
+    if type(item) is Tensor and item.is_cpu and item.layout == torch.strided and not item.is_quantized:
+        return _as_aligned(item) if item.numel() and item.untyped_storage().data_ptr() % _ALIGNMENT else None
     if isinstance(item, torch.jit.ScriptModule | torch.jit.ScriptFunction):
         torch.jit.save(item, buffer := io.BytesIO())
         return _scripted, (buffer.getvalue(),)
@@ -81,6 +86,15 @@ def _reduce(item: Any) -> tuple[Any, ...] | None:
     if "onnxruntime" in sys.modules and isinstance(item, sys.modules["onnxruntime"].InferenceSession):
         return _session, (item._model_bytes or import_module("onnx").load(item._model_path).SerializeToString(),)
     return None
+
+
+def _as_aligned(tensor: Tensor) -> Any:
+    """Weights that are mapped from a file start anywhere, and BLAS orders its sums by where they start."""
+    span = 1 + sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+    shift = tensor.data_ptr() % _ALIGNMENT // tensor.element_size()
+    padded = torch.cat([tensor.new_zeros(shift), tensor.detach().as_strided([span], [1])])
+    moved = padded.as_strided(tensor.shape, tensor.stride(), shift).requires_grad_(tensor.requires_grad)
+    return moved.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
 
 
 def _device(name: str) -> torch.device:

@@ -176,8 +176,10 @@ class _Dispatcher:
             self._desk.store(job.task, piece)
             return
         self._awaited[job] = piece
-        for done, held in [(each, held) for each, held in self._awaited.items() if held]:
-            earlier = itertools.takewhile(lambda other, done=done: other is not done, self._awaited)
-            if not any(map(done.shares_images, earlier)):
-                self._desk.store(done.task, held)
-                del self._awaited[done]
+        earlier: list[_Job] = []
+        for each, held in [*self._awaited.items()]:
+            if held and not any(map(each.shares_images, earlier)):
+                self._desk.store(each.task, held)
+                del self._awaited[each]
+            else:
+                earlier.append(each)

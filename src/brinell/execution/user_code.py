@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from importlib import util
-from importlib.abc import MetaPathFinder, SourceLoader
+from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from pathlib import Path
-from types import CodeType
+from types import CodeType, ModuleType
 from typing import Any
 
 Sources = dict[str, tuple[str, bytes]]
@@ -66,20 +66,21 @@ def _imports(code: CodeType, package: str | None) -> Iterator[str]:
             yield from _imports(inner, package)
 
 
-class _Shipped(MetaPathFinder, SourceLoader):
+class _Shipped(MetaPathFinder, Loader):
     """Imports the sources that came from the main process, before anything of the same name here."""
 
     def __init__(self) -> None:
         self.sources: Sources = {}
 
     def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        return util.spec_from_loader(fullname, self) if fullname in self.sources else None
+        if fullname not in self.sources:
+            return None
+        file = self.sources[fullname][0]
+        return ModuleSpec(fullname, self, origin=file, is_package=Path(file).name == "__init__.py")
 
-    def get_filename(self, fullname: str) -> str:
-        return self.sources[fullname][0]
-
-    def get_data(self, path: str) -> bytes:
-        return dict(self.sources.values())[path]
+    def exec_module(self, module: ModuleType) -> None:
+        module.__file__, source = self.sources[module.__name__]
+        exec(compile(source, module.__file__, "exec"), vars(module))  # noqa: S102 - this is what importing is
 
 
 _shipped = _Shipped()

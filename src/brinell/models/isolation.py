@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 from torch import nn
 
 from brinell.models.network import Network
@@ -65,7 +66,8 @@ def on_threads(count: int) -> Iterator[int]:
     usual = torch.get_num_threads()
     torch.set_num_threads(count)
     try:
-        yield usual
+        with threadpool_limits(count, "blas"):
+            yield usual
     finally:
         torch.set_num_threads(usual)
 
