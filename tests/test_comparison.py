@@ -157,10 +157,10 @@ def test_a_gain_from_a_weaker_search_is_not_called_an_improvement():
 
 def test_the_trade_off_of_several_models():
     models = brittle(MODEL, 2), MODEL, shaken(MODEL, 0.1)
-    runs = [run(model, **ATTACK, attacks="auto,pgd:steps=20") for model in models]
+    runs = [run(model, **ATTACK, attacks="auto,bim") for model in models]
     rows = brinell.compare(*runs).summary.trade_off.runs
     robust = [(model.distances > EPS).double().mean().item() for model in models]
-    assert [(row.robust[0], row.by_attack["pgd:steps=20"]) for row in rows] == [*zip(robust, robust, strict=True)]
+    assert [(row.robust[0], *row.by_attack.values()) for row in rows] == [(each,) * 3 for each in robust]
     assert rows[2].clean < 1
     assert [row.price for row in rows] == [None, 0, (1 - rows[2].clean) / (robust[2] - robust[0])]
     assert [row.beaten_by for row in rows[:2]] == [rows[1].run, None]

@@ -21,7 +21,7 @@ MODEL = Linear(count=64)
 EPS = 2 / 255
 ROBUST = int((MODEL.distances > EPS).sum())
 COSTS = {(0, 1): 5, ("*", "*"): 1}
-FULL = {"eps": "1/255,2/255", "corruptions": "gaussian_noise,brightness", "costs": COSTS, "classes": "0,1,2"}
+FULL = {"eps": "1/255,2/255", "corruptions": "gaussian_noise,brightness", "costs": COSTS, "effort": "quick"}
 QUICK = {"eps": EPS, "only": "adversarial", "effort": "quick"}
 
 
@@ -73,15 +73,17 @@ def test_a_limit_passes_at_the_exact_figure_and_fails_one_image_beyond(released)
         ]
 
 
-def test_a_knee_must_not_come_before_its_limit(released):
-    sweep = released.summary.natural["gaussian_noise"]
-    limits = [f"gaussian_noise={sweep.knee}", f"Gaussian-noise={sweep.knee + 0.001}", "brightness=-0.1"]
-    checks = brinell.open_run(released.folder, min_knee=limits).gate.checks[1:]
-    assert [(check.status, check.value) for check in checks] == [
-        ("passed", sweep.knee),
-        ("failed", sweep.knee),
-        ("passed", None),
-    ]
+def test_a_knee_must_not_come_before_its_limit():
+    def cliff(images, strength):
+        return images if strength < 0.5 else images * 0 + 0.5
+
+    def gate(kind, limit):
+        return run(only="natural", corruptions=[cliff, "brightness:to=-0.01"], min_knee={kind: limit}).gate
+
+    knee = gate("Cliff", 0.1).checks[1].value
+    assert 0.1 < knee < 0.5
+    assert [gate("cliff", limit).status for limit in (knee, knee + 0.001)] == ["passed", "failed"]
+    assert gate("brightness", -0.01).passed
 
 
 def test_what_too_few_right_images_cannot_show_is_inconclusive():
@@ -148,16 +150,17 @@ def test_an_unchanged_model_passes_with_another_seed(released):
     assert run(baseline=released.folder, seed=3, **FULL).gate.passed
 
 
+def edit_header(folder, change):
+    with closing(sqlite3.connect(folder / "run.sqlite")) as connection, connection:
+        connection.execute("UPDATE header SET json = json_patch(json, ?)", [json.dumps(change)])
+
+
 @pytest.mark.parametrize(
     ("options", "reason"),
     [
-        ({"effort": "quick"}, "effort was quick, not standard"),
         ({"attacks": "fgsm"}, "did not include auto"),
         ({"only": "adversarial"}, "left out bad photos; it left out unknown inputs"),
-        ({"only": "natural,ood"}, "left out attacks"),
-        ({"costs": None}, "left out the costs"),
-        ({"queries": 30}, "queries per image"),
-        ({"access": "scores", "queries": 400, "effort": "quick"}, "access was scores, not white-box"),
+        ({"only": "natural,ood", "costs": None}, "left out attacks; it left out the costs"),
     ],
 )
 def test_a_run_that_tested_less_than_its_baseline_cannot_pass(released, options, reason):
@@ -166,13 +169,27 @@ def test_a_run_that_tested_less_than_its_baseline_cannot_pass(released, options,
     assert reason in gate.reasons[0]
 
 
+@pytest.mark.parametrize(
+    ("weak", "strong", "reason"),
+    [
+        ({}, {"attack": {"effort": "standard"}}, "effort was quick, not standard"),
+        ({"model": {"has_gradients": False}}, {}, "had no gradients"),
+        ({"access": "scores"}, {}, "access was scores, not white-box"),
+        (*({"access": "labels", "outsiders": {"labels": n}} for n in (50, 90)), "50 queries per image, not 90"),
+        ({}, {"surrogates": [{"name": "twin", "sha256": "0"}]}, "lacked the surrogate twin"),
+    ],
+)
+def test_a_weaker_search_cannot_pass_and_a_stronger_one_can(stored, tmp_path, weak, strong, reason):
+    other = shutil.copytree(stored, tmp_path / "other")
+    edit_header(stored, weak)
+    edit_header(other, strong)
+    gate = brinell.open_run(stored, baseline=other).gate
+    assert (gate.status, reason in gate.reasons[0]) == ("inconclusive", True)
+    assert brinell.open_run(other, baseline=stored).gate.passed
+
+
 def test_a_weaker_search_can_still_fail(released):
-    assert run(brittle(MODEL, 2), baseline=released, **FULL, effort="quick").gate.status == "failed"
-
-
-def edit_header(folder, change):
-    with closing(sqlite3.connect(folder / "run.sqlite")) as connection, connection:
-        connection.execute("UPDATE header SET json = json_patch(json, ?)", [json.dumps(change)])
+    assert run(brittle(MODEL, 2), baseline=released, **FULL, attacks="fgsm").gate.status == "failed"
 
 
 def test_nothing_passes_on_an_inconclusive_run_or_against_one(cli, released, stored):
@@ -263,11 +280,11 @@ def test_the_documented_examples_pass_a_model_and_stop_a_worse_one(cli, save_fol
     monkeypatch.chdir(tmp_path)
     save_folders(MODEL, "012", "private/photos")
     job, tests = example("yaml", ".gitlab-ci.yml"), {}
-    Path("brinell.toml").write_text(example("toml", "brinell.toml") + 'only = "adversarial"\n')
+    Path("brinell.toml").write_text(example("toml", "brinell.toml") + 'only = "adversarial"\neffort = "quick"\n')
     exec(example("python", "test_release.py"), tests)
     (command,) = re.findall(r"- brinell (.*)", job)
     export(MODEL)
-    run("model.onnx", "private/photos", eps="1/255,2/255,4/255", only="adversarial", out="private/released")
+    run("model.onnx", "private/photos", **QUICK | {"eps": "1/255,2/255,4/255"}, out="private/released")
     assert cli(*shlex.split(command))[0] == 0
     published = re.findall(r"run/\S+", job)
     assert len(published) == 3

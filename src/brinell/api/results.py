@@ -1,7 +1,6 @@
 """A finished run, as the caller gets it."""
 
 import dataclasses
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,11 +12,10 @@ from brinell.analysis.gate.regrading import unsearched
 from brinell.analysis.summary import Summary
 from brinell.config import Config, make_config
 from brinell.config.gate import REPORT_OPTIONS, LimitOptions
-from brinell.data.costs import read_costs
 from brinell.errors import InputError, printable
+from brinell.evaluation.costs import costs_for
 from brinell.report.files import write_files
 from brinell.store.database import open_store
-from brinell.store.risk_records import ANY, SEVERITIES, Costs
 from brinell.store.run import Array, Run, read_run
 from brinell.store.version import Version, pack
 
@@ -103,12 +101,9 @@ def _read(folder: Path) -> list[Run]:
 
 def _judged_anew(run: Run, settings: Config) -> Run:
     changes = settings.model_dump(include={"exposure", "floor", "severe_limit"}, exclude_none=True)
-    if (given := settings.costs) is not None:
-        source = "the run's settings" if isinstance(given, Mapping) else printable(str(given))
-        costs = Costs(source=source, listed=read_costs(given, run.header.classes, SEVERITIES, ANY))
+    costs = costs_for(settings, run.header.classes, run.header.costs)
+    if costs and costs != run.header.costs:
         changes |= {"costs": costs, "unsearched": unsearched(run, costs)}
-    elif settings.severe_limit is not None and run.header.costs is None:
-        raise InputError("--severe-limit needs to know which errors are severe: add --costs FILE.")
     return _with_header(run, **changes)
 
 

@@ -95,13 +95,13 @@ def _figures(old: Run, new: Run, units: dict[bytes, int], *, shifted: bool) -> I
     old = line_up(old, new)
     joins = {name: _join(old, new, name, units) for name in ["", *sorted(new.ood.keys() & old.ood.keys())]}
     before = readings(old, aimed=_aimed_alike(old, new))
-    for title, reading in readings(new, aimed=_aimed_alike(old, new)).items():
-        if title in before:
+    for key, reading in readings(new, aimed=_aimed_alike(old, new)).items():
+        if key in before:
             join = joins[reading.dataset]
-            counts = ~np.isnan(before[title].values[join.old]) & ~np.isnan(reading.values[join.new])
+            counts = ~np.isnan(before[key].values[join.old]) & ~np.isnan(reading.values[join.new])
             if counts.any():
                 shared = _Join(join.old[counts], join.new[counts], join.units[counts])
-                yield _Figure(before[title], reading, shared, joins[""], new, shifted)
+                yield _Figure(before[key], reading, shared, joins[""], new, shifted)
 
 
 def _aimed_alike(old: Run, new: Run) -> bool:
@@ -126,10 +126,10 @@ def _change(figure: _Figure, p_value: float, noise: Array, weaker: bool) -> Chan
         shifted=figure.shifted,
         leading=new.leading,
         images=len(harm),
-        old=old.values[join.old].mean(),
-        new=new.values[join.new].mean(),
-        old_alone=np.nanmean(old.values),
-        new_alone=np.nanmean(new.values),
+        old=_mean(old.values[join.old]),
+        new=_mean(new.values[join.new]),
+        old_alone=_mean(old.values),
+        new_alone=_mean(new.values),
         change=figure.changes.mean(),
         interval=paired.change_interval(figure.changes, join.units, float(noise @ noise)),
         worse=int((harm > 0).sum()),
@@ -137,6 +137,11 @@ def _change(figure: _Figure, p_value: float, noise: Array, weaker: bool) -> Chan
         p_value=p_value,
         direction=direction,
     )
+
+
+def _mean(values: Array) -> float:
+    """Sorted first, so that the order of the images does not change the last digit."""
+    return float(np.sort(values[~np.isnan(values)]).mean())
 
 
 def _worth_listing(figures: list[_Figure], changes: list[Change]) -> list[_Figure]:

@@ -12,6 +12,7 @@ from brinell.analysis.risk.views import attack_eps
 from brinell.analysis.statistics import share_beneath
 from brinell.analysis.unknown.scores import scores_of
 from brinell.eps import format_eps, within
+from brinell.store.certified_records import PROVED, SMOOTHED_ANSWER, SMOOTHED_RADIUS
 from brinell.store.natural_records import SEVERITY_ANSWERS, usual_text
 from brinell.store.outsider_records import OutsiderMeasures
 from brinell.store.records import COUNTS
@@ -31,22 +32,25 @@ class Reading:
     """Whether a rise is bad."""
     leading: bool = False
     dataset: str = ""
+    key: object = None
+    """What two runs pair it by, where titles may repeat or change."""
     on_known: Array | None = None
     """For an AUROC: the same figure as one number per test image, which is its other source of chance."""
 
 
-def readings(run: Run, *, aimed: bool) -> dict[str, Reading]:
-    """By title. `aimed` says whether to count what the searches for severe errors found."""
+def readings(run: Run, *, aimed: bool) -> dict[object, Reading]:
+    """`aimed` says whether to count what the searches for severe errors found."""
     right = run.clean.predictions == run.clean.labels
     found = [
         Reading("Clean accuracy", "clean", right, _answers(run, run.clean.predictions), leading=True),
         *_attack(run, right),
         *_outsiders(run, right),
+        *_certified(run, right),
         *_severe(run, aimed),
         *_natural(run),
         *_unknown(run),
     ]
-    return {reading.title: reading for reading in found}
+    return {reading.key or reading.title: reading for reading in found}
 
 
 def _answers(run: Run, predictions: Array) -> Callable[[int], str]:
@@ -82,6 +86,19 @@ def _attacked(run: Run, right: Array) -> Array:
     return np.asarray(right & (run.measures.get(COUNTS, right) > 0))
 
 
+def _certified(run: Run, right: Array) -> Iterator[Reading]:
+    record, measures = run.header.certify, run.measures
+    if record and record.smoothing:
+        for radius in record.smoothing.radii:
+            held = (measures[SMOOTHED_ANSWER] == run.clean.labels) & (measures[SMOOTHED_RADIUS] >= radius)
+            title = f"Certified accuracy at {format_eps(radius)}, smoothed with sigma {record.smoothing.sigma:g}"
+            yield Reading(title, "certified", held)
+    elif PROVED in measures and run.header.attack:
+        for eps in run.header.attack.eps:
+            held = right & within(eps, measures[PROVED])
+            yield Reading(f"Certified accuracy at {format_eps(eps)}", "certified", held, leading=eps == attack_eps(run))
+
+
 def _severe(run: Run, aimed: bool) -> Iterator[Reading]:
     if run.header.costs is None:
         return
@@ -102,7 +119,13 @@ def _severe(run: Run, aimed: bool) -> Iterator[Reading]:
 def _natural(run: Run) -> Iterator[Reading]:
     labels, grader = run.clean.labels, Grader(run)
     points = [
-        Reading(f"{sweep.title}, {usual_text(kind, strength)}", "natural", answers == labels, _answers(run, answers))
+        Reading(
+            f"{sweep.title}, {usual_text(kind, strength)}",
+            "natural",
+            answers == labels,
+            _answers(run, answers),
+            key=(kind, strength),
+        )
         for kind, sweep in run.header.natural.items()
         for strength, answers in grader.sweep(kind).items()
     ]

@@ -19,10 +19,13 @@ def shortfalls(run: Header, other: Header) -> list[Shortfall]:
         ("natural", "bad photos", run.natural, other.natural),
         ("natural", "the benchmark's severities", run.severities, other.severities),
         ("ood", "unknown inputs", run.ood, other.ood),
+        ("certified", "the certificates", run.certify, other.certify),
         ("severe", "the costs", run.costs, other.costs),
         ("clean", "the shifted set", run.shifted, other.shifted),
     ]
     found = [(group, f"it left out {title}") for group, title, ours, theirs in left_out if theirs and not ours]
+    if run.certify and other.certify and (run.certify.smoothing != other.certify.smoothing):
+        found.append(("certified", "its certificates had another method or other settings"))
     if run.attack and other.attack:
         found += [
             ("attack", reason) for reason in _weaker_attack(run.attack, other.attack, run.queries == other.queries)

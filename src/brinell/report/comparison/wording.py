@@ -76,11 +76,10 @@ def shortfall_sentence(pair: Pair) -> str | None:
 
 
 def reach_sentence(reach: Reach) -> str:
-    now = f"show a change of {reach.visible * 100:g} points" if reach.visible else "are too few to show a change"
-    needs = [f"{count:,} for {size * 100:g}" for size, count in sorted(reach.images_needed.items(), reverse=True)]
-    return (
-        f"{reach.figure}: these images {now}. The gate needs about {listed(needs).replace(' for', ' images for', 1)}."
-    )
+    now = f"are enough to see a change of {reach.visible * 100:g} points" if reach.visible else "are too few"
+    (size, count), *others = sorted(reach.images_needed.items(), reverse=True)
+    needs = [f"{count:,} images for {size * 100:g} points", *(f"{n:,} for {at * 100:g}" for at, n in others)]
+    return f"{reach.figure}: these images {now}. The gate needs about {listed(needs)}."
 
 
 def remarks(pair: Pair) -> list[str]:
