@@ -157,6 +157,12 @@ def test_the_limit_keeps_both_ends_and_reports_the_rest(linear, library, tmp_pat
     assert not any(name.startswith("case") for name in brinell.open_run(tmp_path / "run")._run.blobs)
 
 
+def test_under_the_limit_no_kind_of_bad_photo_crowds_out_the_others(linear, library):
+    kinds = {"gaussian_noise", "occlusion", "glare"}
+    assert fill(linear, library, only="natural", corruptions=sorted(kinds), cases_limit=0.009).cases.over_limit
+    assert {row["test"] for row in manifest(library)} == kinds
+
+
 def test_a_repeated_run_gives_the_same_counts_and_fills_any_library(linear, library, tmp_path):
     fill(retrained(linear), library)
     first = fill(linear, library, out=tmp_path / "run").cases

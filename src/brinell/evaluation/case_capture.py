@@ -21,7 +21,16 @@ from brinell.eps import NormName, within
 from brinell.evaluation.case_verdicts import as_images, fools
 from brinell.evaluation.task import Work
 from brinell.store.case_files import decode, encode, ends_first
-from brinell.store.case_records import ADVERSARIAL, CASE_BLOBS, CLEAN_BLOB, FAILURE_BLOB, Failure, Find
+from brinell.store.case_records import (
+    ADVERSARIAL,
+    CASE_BLOBS,
+    CLEAN_BLOB,
+    FAILURE_BLOB,
+    NO_FILE,
+    NO_ROOM,
+    Failure,
+    Find,
+)
 from brinell.store.records import Blob
 
 
@@ -60,12 +69,8 @@ def capture_attacks(work: Work, search: Search, files: EightBit, rows: Sequence[
         if math.isfinite(distances[row])
     }
     with aside(work.setup.prepared.model):
-        _store(
-            work,
-            f"{ADVERSARIAL} {finder}".strip(),
-            rows,
-            _confirm(work, goal, work.setup.config.norm, files.points, facts),
-        )
+        finds = _confirm(work, goal, work.setup.config.norm, files.points, facts)
+    _store(work, f"{ADVERSARIAL} {finder}".strip(), rows, finds)
 
 
 def capture_bad_photos(
@@ -83,7 +88,7 @@ def capture_bad_photos(
             usable = ~fools(model, goal, to_eight_bit(work.batch.images))[0]
         else:
             usable = right
-        for (name, series), steps in kinds.items():
+        for turn, ((name, series), steps) in enumerate(kinds.items(), 1):
             finds: dict[int, Find] = {}
             failed = torch.zeros_like(right)
             for step in steps:
@@ -92,7 +97,7 @@ def capture_bad_photos(
                 if rows := [row for row in (wrong & usable).nonzero()[:, 0].tolist() if row not in finds]:
                     facts = {row: {"test": name, "strength": step.text} for row in rows}
                     finds |= _confirm(work, goal, "l2", spoil(step.recipe), facts)
-            _store(work, f"{series} {name}", failed.nonzero()[:, 0].tolist(), finds)
+            _store(work, f"{series} {name}", failed.nonzero()[:, 0].tolist(), finds, turn / len(kinds))
 
 
 def _confirm(
@@ -114,19 +119,23 @@ def _confirm(
     }
 
 
-def _store(work: Work, finder: str, rows: Sequence[int], finds: dict[int, Find]) -> None:
-    """A piece holds at most its shard's share of the size limit, so that the run's store is bounded too."""
+def _store(work: Work, finder: str, rows: Sequence[int], finds: dict[int, Find], up_to: float = 1) -> None:
+    """A piece has room for its shard's share of the size limit, so that the run's store is bounded too.
+
+    These finds may fill that room `up_to` this part of it.
+    """
     setup, piece, ids = work.setup, work.piece, work.batch.ids
     blobs = [row for row in piece.rows if isinstance(row, Blob) and row.name.startswith(CASE_BLOBS)]
     has_clean = {blob.position for blob in blobs if blob.name == CLEAN_BLOB}
-    room = setup.config.case_bytes / len(shards(len(setup.test), math.prod(setup.record.input)))
+    room = up_to * setup.config.case_bytes / len(shards(len(setup.test), math.prod(setup.record.input)))
     room -= sum(len(blob.content) for blob in blobs)
+    contents = {row: NO_ROOM if row in finds else NO_FILE for row in rows}
     for row in ends_first(sorted(finds, key=lambda row: finds[row].failure.difficulty)):
         if room <= 0:
-            finds[row] = finds[row]._replace(png=b"")
-            continue
-        room -= len(finds[row].png)
+            break
+        contents[row] = finds[row].pack()
+        room -= len(contents[row])
         if ids[row] not in has_clean:
             piece.rows.append(clean := Blob(CLEAN_BLOB, ids[row], encode(to_bytes(work.batch.images[row]))))
             room -= len(clean.content)
-    piece.rows += [Blob(FAILURE_BLOB + finder, ids[row], finds[row].pack() if row in finds else b"") for row in rows]
+    piece.rows += [Blob(FAILURE_BLOB + finder, ids[row], content) for row, content in contents.items()]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from brinell.evaluation.setup import Setup
 from brinell.progress import OnProgress
 from brinell.store.case_files import decode, ends_first, pixel_hash
-from brinell.store.case_records import ADVERSARIAL, CLEAN_BLOB, FAILURE_BLOB, Case, Find, Intake
+from brinell.store.case_records import ADVERSARIAL, CLEAN_BLOB, FAILURE_BLOB, NO_FILE, NO_ROOM, Case, Find, Intake
 from brinell.store.database import Store
 from brinell.store.library import ENTRY_BYTES, Entry, Library, Visit
 from brinell.store.records import Blob
@@ -45,24 +45,24 @@ class _Intake:
         return order
 
     def _difficulties(self, name: str) -> Iterator[tuple[float, int]]:
+        """The failures that came without a picture are only counted."""
         for blob in self._store.stream(Blob, name=name):
-            yield Find.unpack(blob.content).failure.difficulty if blob.content else 0, blob.position
+            if blob.content == NO_FILE:
+                self.counts.not_as_file += 1
+            elif blob.content == NO_ROOM:
+                self.counts.over_limit += 1
+            else:
+                yield Find.unpack(blob.content).failure.difficulty, blob.position
 
     def _blob(self, name: str, position: int) -> bytes:
         content: bytes = self._store.rows(Blob, name=name, position=position)[0].content
         return content
 
     def offer(self, name: str, position: int) -> None:
-        content = self._blob(name, position)
-        if not content:
-            self.counts.not_as_file += 1
-        elif not (find := Find.unpack(content)).png:
-            self.counts.over_limit += 1
-        else:
-            clean = self._blob(CLEAN_BLOB, position)
-            id_, clean_id = (pixel_hash(decode(png)) for png in (find.png, clean))
-            case = Case(id=id_, clean=clean_id, image=self._setup.test.name(position), **dict(find.failure))
-            self._admit(case, find.png, clean)
+        find, clean = Find.unpack(self._blob(name, position)), self._blob(CLEAN_BLOB, position)
+        id_, clean_id = (pixel_hash(decode(png)) for png in (find.png, clean))
+        case = Case(id=id_, clean=clean_id, image=self._setup.test.name(position), **dict(find.failure))
+        self._admit(case, find.png, clean)
 
     def _admit(self, case: Case, png: bytes, clean: bytes) -> None:
         library, visit, counts = self._library, self._visit, self.counts

@@ -26,7 +26,7 @@ from brinell.store.case_records import Origin, Status, Tally, class_name
 from brinell.store.library import Entry, Library
 from brinell.store.library_table import named
 
-_LISTED, _SAMPLE_IMAGES = 20, 128
+_LISTED, _SAMPLE_IMAGES = 10, 128
 
 
 class Verdict(NamedTuple):

@@ -50,7 +50,8 @@ def keep_cases(setup: Setup, store: Store, on_progress: OnProgress) -> None:
             fared = tally(verdicts)
         write_table(library)
         entries = library.entries()
-        easiest, hardest = extremes([entry for entry in entries if entry.run == visit.run], EXAMPLES)
+        own = setup.record.sha256, setup.config.norm
+        easiest, hardest = extremes([e for e in entries if (e.origin.sha256, e.case.norm) == own], EXAMPLES)
         notes = CaseNotes(
             **dict(fared),
             **dict(intake),

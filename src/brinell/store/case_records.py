@@ -13,6 +13,8 @@ TOKEN_STAGE, CASE_STAGE = "case token", "cases"
 # The names of blobs. That of a failure is followed by what found it.
 CASE_BLOBS = "case "
 CLEAN_BLOB, FAILURE_BLOB = f"{CASE_BLOBS}clean", f"{CASE_BLOBS}failure, "
+# What a failure's blob holds in place of a Find.
+NO_FILE, NO_ROOM = b"no file", b"no room"
 
 ADVERSARIAL = "adversarial"
 Status = Literal["still failing", "fixed", "failing again", "damaged"]
@@ -52,11 +54,10 @@ class Failure(BaseModel):
 
 
 class Find(NamedTuple):
-    """One image's failure, as a blob holds it. An empty blob is a failure that no 8-bit file was found for."""
+    """One image's failure, as a blob holds it."""
 
     failure: Failure
     png: bytes
-    """Empty where the size limit left no room for it."""
 
     def pack(self) -> bytes:
         return self.failure.model_dump_json().encode() + b"\n" + self.png
@@ -155,7 +156,7 @@ class CaseNotes(Intake, Tally):
     library_bytes: int
     library_cases: int
     easiest: list[Named]
-    """The attacks that this run added with the smallest change."""
+    """The library's attacks on this model, in this norm, that needed the smallest change."""
     hardest: list[Named]
 
 
