@@ -13,8 +13,9 @@ from brinell.errors import InputError, first_line, some
 from brinell.models.outputs import as_logits, pick_scores
 from brinell.models.squash import watch_squash
 
-_EXAMPLES = 2
-_SQUASHING = {"softmax", "sigmoid", "log"}
+EXAMPLES = 2
+"""The fewest images that show whether a step mixes them."""
+_SQUASHING = {"softmax", "log_softmax", "sigmoid", "log"}
 
 
 class NoBoundsError(InputError):
@@ -64,7 +65,7 @@ def activations(nodes: Sequence[Node], images: Tensor) -> list[Tensor]:
 @torch.inference_mode(False)
 @torch.no_grad()
 def capture(
-    forward: Callable[[Tensor], object], example: Tensor, modules: Sequence[nn.Module] = (), batch: int = _EXAMPLES
+    forward: Callable[[Tensor], object], example: Tensor, modules: Sequence[nn.Module] = (), batch: int = EXAMPLES
 ) -> Graph:
     """Follow one call on images like `example`, with the model in eval mode. A last softmax or sigmoid is left off.
 
@@ -99,7 +100,7 @@ def capture(
     _refuse_unknown([steps[index] for index in needed])
     # What follows the squash must not be able to change the answer on other images.
     after = [steps[index] for index in _ancestors(steps, answer) if index not in needed]
-    _refuse_unknown([step for step in after if step.operator not in {*_SQUASHING, "log_softmax"}])
+    _refuse_unknown([step for step in after if step.operator not in _SQUASHING])
     places = {old: new for new, old in enumerate(needed)}
     return Graph(tuple(replace(steps[old], sources=tuple(places[s] for s in steps[old].sources)) for old in needed))
 

@@ -1,6 +1,6 @@
 """Interval bound propagation (Gowal et al. 2018), in exact arithmetic. `enclosure.py` adds the rounding."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -60,7 +60,7 @@ def head(nodes: Sequence[Node]) -> tuple[int, Tensor | None, Tensor | float]:
     return nodes[source].sources[0], dense.weight, shift.bias if isinstance(shift, Shift) else bias
 
 
-def least_margins(nodes: Sequence[Node], boxes: Sequence[Box], labels: Tensor) -> Tensor:
+def least_margins(nodes: Sequence[Node], boxes: Mapping[int, Box], labels: Tensor) -> Tensor:
     """Differences of logits are folded into the last layer, where their common part cancels."""
     source, weight, bias = head(nodes)
     lower, upper = boxes[source].lower, boxes[source].upper
@@ -78,7 +78,7 @@ def margin_bounds(graph: Graph, images: Tensor, labels: Tensor, eps: float | Ten
     They are differentiable in the model's parameters, for training, and make no allowance for rounding.
     """
     nodes = graph.nodes(images)
-    boxes = [input_box(images, torch.as_tensor(eps).to(images).expand(len(images)), norm)]
-    for node in nodes[1 : head(nodes)[0] + 1]:
-        boxes.append(propagate(node, [boxes[source] for source in node.sources]))
+    boxes = {0: input_box(images, torch.as_tensor(eps).to(images).expand(len(images)), norm)}
+    for index, node in enumerate(nodes[1 : head(nodes)[0] + 1], 1):
+        boxes[index] = propagate(node, [boxes[source] for source in node.sources])
     return least_margins(nodes, boxes, labels)

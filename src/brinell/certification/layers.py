@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -16,6 +16,14 @@ Shape = tuple[int, ...]
 
 # BatchNorm's factor takes a sum, a root, a quotient and a product, and may then be folded into a weight.
 _ROUNDINGS_OF_A_FACTOR = 8
+
+
+class Sliding(NamedTuple):
+    """How a window moves over a map: each field is (down, across)."""
+
+    span: tuple[int, ...]
+    stride: tuple[int, ...]
+    padding: tuple[int, ...]
 
 
 class Linear(ABC):
@@ -63,15 +71,48 @@ class Convolution(Weighted):
     groups: int
 
     def __call__(self, *values: Tensor) -> Tensor:
-        no_extra = [0] * len(self.stride)
-        return torch.convolution(
-            values[0], self.weight, None, self.stride, self.padding, self.dilation, False, no_extra, self.groups
-        )
+        return functional.conv2d(values[0], self.weight, None, self.stride, self.padding, self.dilation, self.groups)
+
+    @property
+    def sliding(self) -> Sliding:
+        span = tuple((side - 1) * gap + 1 for side, gap in zip(self.weight.shape[2:], self.dilation, strict=True))
+        return Sliding(span, tuple(self.stride), tuple(self.padding))
 
     def transposed(self, rows: Tensor, shapes: Sequence[Shape]) -> list[Tensor]:
-        transpose = (torch.nn.grad.conv1d_input, torch.nn.grad.conv2d_input, torch.nn.grad.conv3d_input)
-        settings = self.stride, self.padding, self.dilation, self.groups
-        return [transpose[self.weight.ndim - 3]((len(rows), *shapes[0]), self.weight, rows, *settings)]
+        (top, left), (height, width) = self.padding, shapes[0][1:]
+        if max(self.stride) == 1:
+            return [
+                functional.conv_transpose2d(rows, self.weight, None, 1, self.padding, 0, self.groups, self.dilation)
+            ]
+        spread = self.spread(rows)
+        # A stride may leave the last inputs unread.
+        unread = max(left + width - spread.shape[3], 0), max(top + height - spread.shape[2], 0)
+        spread = functional.pad(spread, (0, unread[0], 0, unread[1])) if any(unread) else spread
+        return [spread[:, :, top : top + height, left : left + width]]
+
+    def spread(self, rows: Tensor) -> Tensor:
+        """The transpose, onto every input that the windows cover, padding included."""
+        if self._by_phase is None:
+            return functional.conv_transpose2d(rows, self.weight, None, self.stride, 0, 0, self.groups, self.dilation)
+        phases = functional.conv_transpose2d(rows, self._by_phase).permute(0, 2, 3, 1).unflatten(3, (*self.stride, -1))
+        height, width = ((rows.shape[2 + a] - 1) * self.stride[a] + self.weight.shape[2 + a] for a in (0, 1))
+        return phases.transpose(2, 3).flatten(3, 4).flatten(1, 2).permute(0, 3, 1, 2)[:, :, :height, :width]
+
+    @cached_property
+    def _by_phase(self) -> Tensor | None:
+        """A transpose with a stride is several times faster as one without, with a channel for each phase."""
+        if self.groups > 1 or max(self.dilation) > 1 or max(self.stride) == 1:
+            return None
+        (height, width), (down, across) = self.weight.shape[2:], self.stride
+        padded = functional.pad(self.weight, (0, -width % across, 0, -height % down))
+        split = padded.unflatten(3, (-1, across)).unflatten(2, (-1, down))
+        return split.permute(0, 3, 5, 1, 2, 4).flatten(1, 3).contiguous(memory_format=torch.channels_last)
+
+    def most_terms(self, present: Tensor) -> int:
+        """The most of these inputs that one output reads."""
+        counts, ones = present.sum(1, keepdim=True).float(), torch.ones_like(self.weight[:1, :1], dtype=torch.float32)
+        most = functional.conv2d(counts, ones, None, self.stride, self.padding, self.dilation).max()
+        return min(round(float(most)), self.roundings[0])
 
     @property
     def roundings(self) -> tuple[int, int]:
@@ -87,6 +128,9 @@ class Dense(Weighted):
 
     def transposed(self, rows: Tensor, shapes: Sequence[Shape]) -> list[Tensor]:
         return [rows @ self.weight.T]
+
+    def most_terms(self, present: Tensor) -> int:
+        return int(present.sum(1).max())
 
     @property
     def roundings(self) -> tuple[int, int]:
@@ -207,13 +251,19 @@ class Maximum:
     function: Callable[[Tensor], Tensor]
     windows: Tensor
     """For each output, the flat places of its inputs, filled up with -1."""
+    sliding: Sliding | None = None
 
     def __call__(self, values: Tensor) -> Tensor:
         return self.function(values)
+
+    @cached_property
+    def most_shared(self) -> int:
+        """The most windows that hold one input."""
+        return int(self.windows[self.windows >= 0].bincount().max())
 
 
 Layer = Linear | Relu | Maximum
 
 
-def evaluate(layer: Any, values: Sequence[Tensor]) -> Tensor:
+def evaluate(layer: Layer, values: Sequence[Tensor]) -> Tensor:
     return values[0] + layer.bias if isinstance(layer, Shift) else layer(*values)

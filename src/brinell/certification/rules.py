@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from brinell.certification.layers import Average, Convolution, Dense, Maximum, Relu, Scale, Shape, Shift, Sum
+from brinell.certification.layers import Average, Convolution, Dense, Maximum, Relu, Scale, Shape, Shift, Sliding, Sum
 from brinell.certification.tape import ACROSS_IMAGES, NoRuleError, Tape
 
 
@@ -110,17 +111,11 @@ def _per_channel(call: Call, step: int, make: Callable[..., Any], *constants: An
 
 def _convolution(call: Call) -> int:
     given = call.given
-    if given["transposed"]:
-        raise NoRuleError("a transposed convolution")
-    axes = given["weight"].ndim - 2
-    sides = [(list(given[name]) * axes)[:axes] for name in ("stride", "padding", "dilation")]
-    groups = given["groups"]
-    step = call.tape.add(
-        lambda weight: Convolution(weight, *sides, groups),  # type: ignore[call-arg, arg-type]
-        [call.step("input")],
-        call.shape,
-        given["weight"],
-    )
+    if given["transposed"] or given["weight"].ndim != 4:
+        raise NoRuleError("a convolution that is transposed, or not 2-D")
+    settings = {name: _pair(given[name]) for name in ("stride", "padding", "dilation")}
+    make = partial(Convolution, **settings, groups=given["groups"])
+    step = call.tape.add(make, [call.step("input")], call.shape, given["weight"])
     return step if given["bias"] is None else _per_channel(call, step, Shift, given["bias"])
 
 
@@ -195,9 +190,9 @@ def _pair(values: list[int]) -> list[int]:
     return (list(values) * 2)[:2]
 
 
-def _maximum(call: Call, windows: Tensor) -> int:
+def _maximum(call: Call, windows: Tensor, sliding: Sliding | None = None) -> int:
     function, windows = call.again(), windows.reshape(math.prod(call.shape), -1).to(call.result.device)
-    return call.tape.add(lambda: Maximum(function, windows), [call.step()], call.shape)
+    return call.tape.add(lambda: Maximum(function, windows, sliding), [call.step()], call.shape)
 
 
 def _places(call: Call) -> Tensor:
@@ -205,27 +200,36 @@ def _places(call: Call) -> Tensor:
     return torch.arange(shape.numel()).view(shape)
 
 
-def _pool_maximum(call: Call) -> int:
-    places, given, lines = _places(call), call.given, []
+def _windows(call: Call, down: Tensor, across: Tensor) -> Tensor:
+    """From the rows and columns that each output reads. Those outside the map read nothing."""
+    places = _places(call)
     if places.ndim != 3:
         raise NoRuleError(ACROSS_IMAGES)
-    for axis, (old, new) in enumerate(zip(places.shape[1:], call.shape[1:], strict=True)):
+    down, across = (line.clamp(-1, side) for line, side in zip((down, across), places.shape[1:], strict=True))
+    return functional.pad(places, (0, 1, 0, 1), value=-1)[:, down[:, None, :, None], across[None, :, None, :]]
+
+
+def _pool_maximum(call: Call) -> int:
+    kernel, padding, dilation = (_pair(call.given[name]) for name in ("kernel_size", "padding", "dilation"))
+    stride, span = (
+        _pair(call.given["stride"] or kernel),
+        [(k - 1) * d + 1 for k, d in zip(kernel, dilation, strict=True)],
+    )
+    lines = [
+        torch.arange(side)[:, None] * stride[axis] - padding[axis] + torch.arange(0, span[axis], dilation[axis])
+        for axis, side in enumerate(call.shape[-2:])
+    ]
+    return _maximum(call, _windows(call, *lines), Sliding(tuple(span), tuple(stride), tuple(padding)))
+
+
+def _adaptive_maximum(call: Call) -> int:
+    lines = []
+    for old, new in zip(call.given["self"].shape[-2:], call.shape[-2:], strict=True):
         each = torch.arange(new)[:, None]
-        if "kernel_size" in given:
-            settings = (
-                given["kernel_size"],
-                given["stride"] or given["kernel_size"],
-                given["padding"],
-                given["dilation"],
-            )
-            kernel, stride, padding, dilation = (_pair(setting)[axis] for setting in settings)
-            line, end = each * stride - padding + torch.arange(kernel) * dilation, torch.tensor(old)
-        else:
-            start, end = each * old // new, -(-(each + 1) * old // new)
-            line = start + torch.arange(int((end - start).max()))
-        lines.append(line.where((line >= 0) & (line < end), old))
-    padded = functional.pad(places, (0, 1, 0, 1), value=-1)
-    return _maximum(call, padded[:, lines[0][:, None, :, None], lines[1][None, :, None, :]])
+        start, end = each * old // new, -(-(each + 1) * old // new)
+        line = start + torch.arange(int((end - start).max()))
+        lines.append(line.where(line < end, -1))
+    return _maximum(call, _windows(call, *lines))
 
 
 def _axis_maximum(call: Call) -> int:
@@ -265,6 +269,7 @@ RULES: dict[str, Callable[[Call], int]] = {
     ),
     "avg_pool2d": _pool_average,
     "_adaptive_avg_pool2d": _adaptive_average,
-    **_each("max_pool2d_with_indices adaptive_max_pool2d", _pool_maximum),
+    "max_pool2d_with_indices": _pool_maximum,
+    "adaptive_max_pool2d": _adaptive_maximum,
     **_each("amax max", _axis_maximum),
 }

@@ -177,4 +177,6 @@ def _in_fixed_batches(run: Callable[[Tensor], Outputs], size: int | None) -> Raw
         parts = [run(part) for part in filled.split(size)]
         return {name: torch.cat([part[name].reshape(size, -1) for part in parts])[: len(images)] for name in parts[0]}
 
+    # Certification traces it with just this many images.
+    padded.batch = size  # type: ignore[attr-defined]
     return padded

@@ -1,0 +1,90 @@
+"""Bound linear functions of a node by substituting back to the pixels, for one image."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from brinell.certification.enclosure import Enclosure
+from brinell.certification.graph import Node
+from brinell.certification.layers import Convolution, Dense, Linear, Maximum, Scale, Shift, Sum
+from brinell.certification.relaxations import Choices, InputRange, MaximumLines, ReluLines
+from brinell.certification.rows import Rows, fast_layout
+
+# Coefficients at one node at a time. On a CPU, more would only leave the cache.
+_VALUES_ON_CPU, _VALUES_ON_GPU = 2**19, 2**25
+_FIRST_CHUNK = 8
+# Handling one coefficient takes about as long as this many multiplications inside a convolution.
+_WORK_PER_VALUE = 20
+
+
+def work_of(node: Node, outputs: int) -> int:
+    """In multiplications, for so many of the node's values."""
+    weighted = isinstance(node.layer, Convolution | Dense)
+    return outputs * (_WORK_PER_VALUE + (node.layer.roundings[0] if weighted else 0))  # type: ignore[union-attr]
+
+
+class Backward:
+    def __init__(self, nodes: Sequence[Node], enclosure: Enclosure) -> None:
+        """`nodes` are the enclosure's, in float32."""
+        self.nodes, self.enclosure = nodes, enclosure
+        self.lines: dict[int, ReluLines | MaximumLines] = {}
+        self.pixels = InputRange(enclosure)
+        self.work = 0
+        self.room = _VALUES_ON_GPU if enclosure.eps.is_cuda else _VALUES_ON_CPU
+        self._widest = 0
+
+    def relax(self, index: int) -> None:
+        """Draw a nonlinear node's lines from what the enclosure now knows of its input."""
+        layer, known = self.nodes[index].layer, self.enclosure
+        self.lines[index] = MaximumLines(known, index, layer) if isinstance(layer, Maximum) else ReluLines(known, index)
+
+    def loss(
+        self, top: int, rows: Rows, choices: Mapping[int, Choices] | None = None, seen: dict[int, Rows] | None = None
+    ) -> Tensor:
+        """How far below its clean value each row can fall, but for the slack of `top` itself.
+
+        `seen` is filled with the rows at each nonlinear node.
+        """
+        pending, total = {top: rows}, rows.values.new_zeros(len(rows.values), dtype=torch.float64)
+        for index in range(top, 0, -1):
+            if (here := pending.pop(index, None)) is None:
+                continue
+            node = self.nodes[index]
+            self.work += work_of(node, here.values.numel())
+            self._widest = max(self._widest, here.values[0].numel())
+            if isinstance(node.layer, Linear):
+                earlier = self._through(node, node.layer, here)
+            else:
+                if seen is not None:
+                    seen[index] = here
+                lines = self.lines[index]
+                if choices and isinstance(lines, ReluLines):
+                    relaxed, loss = lines.before_with(here, choices[index])
+                else:
+                    relaxed, loss = lines.before(here)
+                earlier, total = [relaxed], total + loss
+            for source, part in zip(node.sources, earlier, strict=True):
+                pending[source] = pending[source] + part if source in pending else part
+        self._widest = max(self._widest, pending[0].values[0].numel())
+        return total + self.pixels.loss(pending[0])
+
+    def _through(self, node: Node, layer: Linear, rows: Rows) -> list[Rows]:
+        shapes = [self.nodes[source].shape for source in node.sources]
+        if isinstance(layer, Shift | Sum):
+            return [rows] * len(shapes)
+        if isinstance(layer, Scale):
+            uniform = math.prod(layer.weight.shape[-2:]) == 1
+            return [rows.holding(rows.values * (layer.weight if uniform else rows.beneath(layer.weight)))]
+        if isinstance(layer, Convolution) and rows.corners is not None:
+            return [rows.before_convolution(layer, shapes[0])]
+        return [*map(Rows, map(fast_layout, layer.transposed(rows.whole().values, shapes)), shapes)]
+
+    def losses(self, top: int, count: int, make: Callable[[slice], Rows]) -> Tensor:
+        """The losses of many rows, which are made in chunks that fit the memory."""
+        parts, done, size, self._widest = [], 0, _FIRST_CHUNK, 1
+        while done < count:
+            parts.append(self.loss(top, make(slice(done, done + size))))
+            done, size = done + size, max(self.room // self._widest, _FIRST_CHUNK)
+        return torch.cat(parts)

@@ -1,0 +1,168 @@
+"""Prove one radius for some images: from cheap bounds to tight ones, stopping at the first proof."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from brinell.certification.backward import Backward, work_of
+from brinell.certification.enclosure import Enclosure
+from brinell.certification.graph import Graph, activations
+from brinell.certification.layers import Linear
+from brinell.certification.narrowing import forecast, narrow
+from brinell.certification.rows import Rows
+from brinell.certification.splitting import Splitter
+from brinell.core.goal import Goal
+from brinell.eps import ROUNDING
+from brinell.store.certified_records import Verdict
+
+
+class _Limits(NamedTuple):
+    """For one image and radius. Work is in multiplications."""
+
+    work: float
+    parts: int
+    hopeless: float
+    """Splitting is not tried on a bound that loses this many times its margin."""
+
+
+_LIMITS = {"quick": _Limits(1e11, 16, 1.2), "standard": _Limits(5e11, 1000, 2), "thorough": _Limits(1e13, 20_000, 3)}
+# An attack's distance is a float32 sum, and may measure a little short.
+_RADIUS_ROUNDING = 1 + 1e-5
+_FORECAST_FROM_NEURONS = 10_000
+# How many times too high a forecast may be, and an estimate from the clean gradient.
+_FORECAST_ERROR, _GRADIENT_ERROR = 2, 10
+# Of the passes of an interval walk, in float64.
+_INTERVAL_PASSES = 5
+_INTERVAL_VALUES = 2**21
+# The model's own softmax rounds too.
+_CONFIDENCE_ROUNDING = 1e-4
+
+
+class Prover:
+    def __init__(self, graph: Graph, device: torch.device, norm: str, effort: str) -> None:
+        self.nodes, self._exact = (
+            graph.nodes(torch.empty(0, dtype=t, device=device)) for t in (torch.float32, torch.float64)
+        )
+        self._norm, self._limits = norm, _LIMITS[effort]
+        sizes = [math.prod(node.shape) for node in self.nodes]
+        self.group = max(_INTERVAL_VALUES // sum(sizes), 1)
+        """How many images to bound by intervals at a time."""
+        self._neurons = sum(
+            size for size, node in zip(sizes, self.nodes, strict=True) if not isinstance(node.layer, Linear)
+        )
+        self._work_of_a_pass = sum(map(work_of, self.nodes, sizes))
+        self.passes = 0.0
+        """The work so far, in forward passes."""
+
+    def by_intervals(self, images: Tensor, goal: Goal, eps: float) -> Tensor:
+        enclosure = self._enclosure(images, eps)
+        for _ in enclosure.walk():
+            pass
+        return _holds(goal, enclosure.margins(goal.labels))
+
+    def outlook(self, image: Tensor, goal: Goal, eps: float) -> Verdict:
+        """OPEN if backward bounds are worth their cost, by a forecast that takes a few rows a layer."""
+        work = []
+        backward, margins = self._walk(image, goal, eps, lambda backward, index: work.append(forecast(backward, index)))
+        if margins is not None:
+            nearest = margins.argmin()[None]
+            loss = backward.loss(len(self.nodes) - 1, Rows(_differences(goal, nearest), self.nodes[-1].shape))
+        self._count(backward)
+        if margins is None or not loss < _FORECAST_ERROR * self._limits.hopeless * margins[nearest]:
+            return Verdict.TOO_LOOSE
+        return Verdict.TOO_LARGE if sum(work) > self._limits.work else Verdict.OPEN
+
+    def by_substitution(self, image: Tensor, goal: Goal, eps: float) -> Verdict:
+        """For one image."""
+        if self._neurons > _FORECAST_FROM_NEURONS and (outlook := self.outlook(image, goal, eps)) != Verdict.OPEN:
+            return outlook
+        backward, margins = self._walk(image, goal, eps, narrow)
+        verdict = Verdict.TOO_LOOSE if margins is None else self._settle(backward, goal, margins)
+        self._count(backward)
+        return verdict
+
+    def _settle(self, backward: Backward, goal: Goal, margins: Tensor) -> Verdict:
+        top, rivals = len(self.nodes) - 1, goal.wanted[0].nonzero()[:, 0]
+        losses = backward.losses(
+            top, len(rivals), lambda part: Rows(_differences(goal, rivals[part]), self.nodes[top].shape)
+        )
+        bounds = backward.enclosure.margins(goal.labels)
+        bounds[0, rivals] = bounds[0, rivals].fmax(margins[rivals] - losses)
+        if _holds(goal, bounds):
+            return Verdict.LINEAR
+        level = _level_to_reach(goal, bounds)
+        allowance, short = margins[rivals] - level, ~(bounds[0, rivals] > level)
+        excess = (losses / allowance.clamp_min(0))[short]
+        if not (excess < self._limits.hopeless).all():
+            return Verdict.TOO_LOOSE
+        order = short.nonzero()[:, 0][excess.argsort(descending=True, stable=True)]
+        splitter = Splitter(backward, self._limits.parts, self._limits.work / 10)
+        # The hardest rival goes alone: if it fails, the others need no work.
+        for chosen in filter(len, (order[:1], order[1:])):
+            if not splitter.proves(_differences(goal, rivals[chosen]), allowance[chosen]):
+                return Verdict.OPEN
+        return Verdict.SPLITS if splitter.has_split else Verdict.SLOPES
+
+    def _walk(
+        self, image: Tensor, goal: Goal, eps: float, tighten: Callable[[Backward, int], object]
+    ) -> tuple[Backward, Tensor | None]:
+        """Draw every layer's lines. Returns the clean margins less their rounding, or None as soon as hope is gone."""
+        enclosure = self._enclosure(image, eps)
+        backward, (gradients, margin), lost = Backward(self.nodes, enclosure), self._gradients(image, goal), 0.0
+        for index in enclosure.walk():
+            tighten(backward, index)
+            backward.relax(index)
+            lost += float(backward.lines[index].gap_loss(Rows(gradients.pop(index), self.nodes[index].shape)))
+            if not lost < _GRADIENT_ERROR * self._limits.hopeless * margin:
+                return backward, None
+        logits, slack, own = (
+            enclosure.clean[len(self.nodes) - 1][0],
+            enclosure.slack[len(self.nodes) - 1][0],
+            goal.labels,
+        )
+        return backward, ((logits - slack)[own] - logits - slack).masked_fill(~goal.wanted[0], torch.inf)
+
+    @torch.enable_grad()
+    def _gradients(self, image: Tensor, goal: Goal) -> tuple[dict[int, Tensor], float]:
+        """Of the least clean margin at each nonlinear node, and that margin."""
+        values = activations(self.nodes, image.detach().float().requires_grad_())
+        margin = (values[-1][0, goal.labels] - values[-1][goal.wanted]).min()
+        bent = [index for index, node in enumerate(self.nodes) if not isinstance(node.layer, Linear)]
+        gradients = torch.autograd.grad(margin, [values[index] for index in (*bent, 0)])
+        self.passes += 2
+        return dict(zip(bent, gradients, strict=False)), float(margin.detach())
+
+    def _enclosure(self, images: Tensor, eps: float) -> Enclosure:
+        self.passes += _INTERVAL_PASSES * len(images)
+        radii = images.new_full((len(images),), (eps + ROUNDING) * _RADIUS_ROUNDING, dtype=torch.float64)
+        return Enclosure(self._exact, images.double(), radii, self._norm)
+
+    def _count(self, backward: Backward) -> None:
+        self.passes += backward.work / self._work_of_a_pass
+
+
+def _differences(goal: Goal, rivals: Tensor) -> Tensor:
+    """The true logit minus each of these, as rows."""
+    classes = torch.arange(goal.wanted.shape[1], device=rivals.device)
+    return (classes == goal.labels).float() - (classes == rivals[:, None]).float()
+
+
+def _holds(goal: Goal, margins: Tensor) -> Tensor:
+    """Whether these lower bounds on the margins leave the attacker no success. NaN proves nothing."""
+    above = ((margins > 0) | ~goal.wanted).all(1)
+    if goal.confidence is None:
+        return above
+    return above & (goal.margin(-margins.where(goal.wanted, 0)) > _CONFIDENCE_ROUNDING)
+
+
+def _level_to_reach(goal: Goal, margins: Tensor) -> float:
+    """A level such that it would do to lift every margin above it."""
+    if goal.confidence is None:
+        return 0
+    enough = max(math.log(goal.confidence / (1 - goal.confidence) * margins.shape[1]), 0) + 1
+    levels = torch.linspace(0, enough, 256).to(margins)
+    tried = goal[goal.labels.new_zeros(len(levels))]
+    return float(levels[_holds(tried, margins.fmax(levels[:, None]))][0])
