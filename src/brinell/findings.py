@@ -17,6 +17,7 @@ Kind = Literal[
     "unstable",
     "random-search",
     "unbounded",
+    "black-box",
 ]
 
 

@@ -6,6 +6,7 @@ from collections import Counter
 
 import numpy as np
 
+from brinell.analysis.outsider.tried import outdone_by_queries
 from brinell.analysis.statistics import share_of, shown_above
 from brinell.analysis.summary import Adversarial, AttackAlone, Audit, CurvePoint, PlainPgd
 from brinell.eps import headline_eps, within
@@ -34,7 +35,7 @@ def adversarial_figures(run: Run, right: Array) -> Adversarial | None:
         median_distance=median if median < math.inf else None,
         passes=_passes(run, records.SEARCH, records.WIDER_SEARCH),
         random_searched=sum(note.random_searched for note in notes),
-        findings=merged(finding for note in notes for finding in note.findings),
+        findings=[*merged(finding for note in notes for finding in note.findings), *outdone_by_queries(run)],
         plain_pgd=_plain_pgd(run, record, right),
         by_attack=_by_attack(run, record, right),
         audit=_audit(run),

@@ -56,6 +56,11 @@ def cautions(run: Run, adversarial: Adversarial | None) -> list[str]:
     header, found = run.header, [*doubts(run.header, adversarial)]
     if header.model.random:
         found.append("The model is random. Figures other than those of the attack come from one draw per image.")
+    if adversarial and header.access != "white-box":
+        found.append(
+            f"The attack is an outsider's, with {header.access} only and up to {header.queries:,} queries an image. "
+            "It is not the worst case: more queries, or the model's weights, break more."
+        )
     found += _about_attack(adversarial) if adversarial else ()
     for title, answers in {"test images": run.clean, **{f"images of {k}": v for k, v in run.ood.items()}}.items():
         if names := [answers.names[position] for position in (answers.predictions < 0).nonzero()[0]]:
@@ -89,9 +94,21 @@ def not_tested(run: Run) -> list[str]:
         ]
     return [
         *gaps,
+        *_access_gaps(run.header),
         "Patches and printed attacks.",
         *certified_gaps(run),
         *natural_gaps(run),
         *unknown_gaps(run),
         "Whether the test images resemble production" + ("." if run.header.shifted else " (see --shifted)."),
     ]
+
+
+def _access_gaps(header: Header) -> Iterator[str]:
+    if header.access == "labels":
+        yield "Anything that needs the model's confidence, as only labels were seen."
+    if header.attack is None:
+        return
+    if header.access != "white-box":
+        yield "White-box attacks, and with them the audit and the search for each image's closest failure."
+    if not header.surrogates:
+        yield "Transfer from a model of the attacker's own (see --surrogate)."

@@ -28,7 +28,8 @@ def checklist(run: Run, adversarial: Adversarial | None) -> list[CheckItem]:
 
 def _about_attack(header: Header, adversarial: Adversarial) -> dict[str, tuple[bool, str]]:
     radii = sum(eps > 0 for eps in adversarial.attack.eps)
-    searched = adversarial.attacked and (adversarial.audit or _nothing_left(adversarial) or _never_audits(adversarial))
+    unaudited = _never_audits(adversarial) or header.access != "white-box"
+    searched = adversarial.attacked and (adversarial.audit or _nothing_left(adversarial) or unaudited)
     unsearched = dict.fromkeys(("attacks", "strength", "masking"), (False, "No image was searched at any radius."))
     return {
         "attacks": _attacks(header, adversarial),
@@ -41,7 +42,7 @@ def _about_attack(header: Header, adversarial: Adversarial) -> dict[str, tuple[b
             else "No image could be attacked, so attack success is undefined.",
         ),
         "randomness": _randomness(header, adversarial),
-        "masking": _masking(adversarial),
+        "masking": _masking(header, adversarial),
     } | ({} if searched and radii else unsearched)
 
 
@@ -57,6 +58,8 @@ def _nothing_left(adversarial: Adversarial) -> bool:
 def _attacks(header: Header, adversarial: Adversarial) -> tuple[bool, str]:
     record, audit = adversarial.attack, adversarial.audit
     used = f"{', '.join(record.names)}{', then AutoAttack on the survivors' if record.effort == 'thorough' else ''}"
+    if header.access != "white-box":
+        return False, f"{', '.join(record.names)}, with {header.access} only: an outsider's view, not the worst case."
     if not header.model.has_gradients:
         return False, f"{used}, by random search alone, as the model gives no gradient."
     if record.only_single_step:
@@ -82,8 +85,12 @@ def _randomness(header: Header, adversarial: Adversarial) -> tuple[bool, str]:
     return True, f"The seed is fixed at {header.seed}. The model {model}."
 
 
-def _masking(adversarial: Adversarial) -> tuple[bool, str]:
+def _masking(header: Header, adversarial: Adversarial) -> tuple[bool, str]:
     findings = adversarial.findings
+    if header.access != "white-box":
+        return True, "No gradient was used, so none could mislead."
+    if any(finding.kind == "black-box" for finding in findings):
+        return False, "Queries alone broke images that gradients had not."
     if any(finding.doubt for finding in findings):
         return False, "Found, and not shown to be overcome."
     if "auto" not in adversarial.attack.names:

@@ -22,8 +22,10 @@ from brinell.data.classes import find_class
 from brinell.eps import ROUNDING, format_eps, parse_eps, tiny_eps_note, within
 from brinell.errors import InputError, some
 from brinell.findings import Finding, merged, rejected_text
+from brinell.models.affordable import affordable
 from brinell.models.isolation import isolated, seed_model
 from brinell.models.load import load_network
+from brinell.models.network import Network
 from brinell.models.prepare import PROBE_IMAGES, prepare
 
 _THREAT_OPTIONS = ("effort", "criterion", "target", "benign", "malicious", "confidence")
@@ -113,7 +115,7 @@ def attack(
         names = network.classes if len(network.classes or ()) == count else None
         lookup = partial(find_class, names=names or [*map(str, range(count))])
         threat = make_threat(config, prepared.model, lookup, settings)
-        result = _attack(_after_probes(threat, len(images)), images, labels, targets)
+        result = _attack(_fit_limit(threat, network, len(images)), images, labels, targets)
     for remark in _remarks(result):
         warnings.warn(remark, stacklevel=2)
     return result
@@ -148,15 +150,17 @@ def _is_plugin(method: Any) -> bool:
     return callable(method) or (isinstance(method, str) and ".py:" in method)
 
 
-def _after_probes(threat: Threat, count: int) -> Threat:
-    """The set-up's probes were queries too. The images share their cost, as far as that leaves half of the limit."""
-    if not any(isinstance(method, Queried) for method in threat.turns().values()):
-        if threat.config.queries or threat.config.surrogate:
-            raise InputError('queries= and surrogate= serve black-box attacks: add access="scores" or access="labels".')
+def _fit_limit(threat: Threat, network: Network, count: int) -> Threat:
+    """The set-up's probes were queries too. The images share their cost, as far as that leaves most of the limit."""
+    config, queries = threat.config, threat.queries
+    if (config.queries or config.surrogate) and not any(isinstance(each, Queried) for each in threat.turns().values()):
+        raise InputError('queries= and surrogate= serve black-box attacks: add access="scores" or access="labels".')
+    if not (threat.restricted and queries):
         return threat
+    if network.service and not config.queries:
+        return replace(threat, queries=max(affordable(network.service, queries, count, 0), threat.least_queries))
     share = -(-threat.model.passes // count)
-    affordable = threat.restricted and threat.queries and threat.queries >= 2 * (share + 1)
-    return replace(threat, queries=threat.queries - share) if affordable and threat.queries else threat
+    return replace(threat, queries=queries - share) if queries >= 2 * (share + threat.least_queries) else threat
 
 
 def _attack(threat: Threat, images: Tensor, labels: Tensor, targets: Tensor | None) -> AttackResult:

@@ -110,7 +110,7 @@ class _OutsiderStage(AttackStage):
     def _record(self, search: Search, spending: Spending) -> None:
         access, radius = search.model.access, searched_radii(search.model, search.norm, [self._eps])[-1]
         needed = spending.needed[:, search.radii.tolist().index(radius)]
-        columns = torch.tensor(self.batch.ids), needed, spending.queries, search.prediction
+        columns = torch.tensor(self.batch.ids), needed, spending.queries
         for name, values in zip(OutsiderMeasures.of(access), columns, strict=True):
             self._measure(name, values)
         notes = OutsiderNotes(**self.piece.details)

@@ -11,6 +11,7 @@ from brinell.errors import InputError
 from brinell.evaluation.natural_stage import natural_passes
 from brinell.evaluation.setup import Setup
 from brinell.models.access import narrower
+from brinell.models.affordable import affordable, as_first_planned
 from brinell.store.risk_records import SEARCHED
 
 _SMALL_IMAGE_PIXELS = 64 * 64
@@ -19,7 +20,7 @@ _SMALL, _LARGE = (32, 150, 200), (10, 100, 50)
 # An averaged answer of a random model costs several queries, so it gets fewer images and more queries for each.
 _IF_RANDOM = 4
 _SHARE_FOR_LABELS = 1 / 5
-_LABEL_CHECK = 256
+_LABEL_CHECK, _AS_FILE, _AS_CASE = 256, 2, 3
 
 
 @dataclass(frozen=True)
@@ -37,23 +38,29 @@ def query_plan(setup: Setup) -> QueryPlan:
     config, threat = setup.config, setup.threat
     if "adversarial" not in config.only:
         return QueryPlan(None, None, {}, [])
-    images, queries = _sample_size(setup)
-    limit, search, cost_of_sample = threat.queries, None, 0
+    (images, queries), limit, search = _sample_size(setup), _limit(setup), None
+    for_each = min(queries, int(limit * _SHARE_FOR_LABELS)) if threat.restricted and limit else limit or queries
+    enough = for_each - _checks(setup) >= least_queries(1, threat.model)
+    if not (enough or threat.restricted):
+        least = least_queries(1, threat.model) + _checks(setup)
+        raise InputError(f"The clean image and the checks would use up --queries {limit}: give {least} or more.")
+    sampled = dict.fromkeys(_sampled_access(setup) if enough else [], for_each - _checks(setup))
     if threat.restricted and limit:
-        queries = min(queries, int(limit * _SHARE_FOR_LABELS))
-    else:
-        queries = limit or queries
-    sampled = dict.fromkeys(_sampled_access(setup), queries - _checks(setup, radii=1))
-    if any(left < least_queries(1, threat.model) for left in sampled.values()):
-        if not threat.restricted:
-            raise InputError(f"--queries {limit} leaves a black-box attack nothing beyond its checks: raise it.")
-        sampled = {}
-    if threat.restricted and limit:
-        cost_of_sample = queries * len(sampled)
-        search = _each_search(setup, limit - cost_of_sample)
+        search = _each_search(setup, limit - for_each * len(sampled))
     dice = random.Random(derive_seed(config.seed, "black-box"))  # noqa: S311 - a sample, not a secret
     sample = dice.sample(range(len(setup.test)), min(images, len(setup.test))) if sampled else []
     return QueryPlan(limit, search, sampled, sorted(sample))
+
+
+def _limit(setup: Setup) -> int | None:
+    """A served model's default is cut to fit its budget, of which a shifted set needs its share."""
+    config, service, wanted = setup.config, setup.network.service, setup.threat.queries
+    if service is None or config.queries or wanted is None:
+        return wanted
+    sets = 1 + (config.shifted is not None)
+    fitting = affordable(service, wanted, sets * len(setup.test), sets * queries_without_attack(setup))
+    workable = 2 * _searches(setup) * (setup.threat.least_queries + _checks(setup))
+    return as_first_planned(service, setup.test.source.name, max(fitting, min(workable, wanted)))
 
 
 def attack_queries(setup: Setup) -> int:
@@ -61,7 +68,7 @@ def attack_queries(setup: Setup) -> int:
     plan = query_plan(setup)
     if plan.search and plan.limit:
         return plan.limit * len(setup.test)
-    return len(plan.sample) * sum(queries + _checks(setup, radii=1) for queries in plan.sampled.values())
+    return len(plan.sample) * sum(queries + _checks(setup) for queries in plan.sampled.values())
 
 
 def queries_without_attack(setup: Setup) -> int:
@@ -88,20 +95,22 @@ def _sampled_access(setup: Setup) -> list[Access]:
     return possible if wanted else []
 
 
+def _searches(setup: Setup) -> int:
+    """The main one, that on the other side of the threshold, and those for severe errors. They get equal shares."""
+    return 1 + bool(setup.threat.confidence) + len(SEARCHED) * bool(setup.costs)
+
+
 def _each_search(setup: Setup, queries: int) -> int:
-    """The main search, that on the other side of the threshold and those for severe errors get equal shares."""
-    threat = setup.threat
-    searches = 1 + bool(threat.confidence) + len(SEARCHED) * bool(setup.costs)
-    checks = _checks(setup, len(setup.config.eps))
-    if (each := queries // searches - checks) < (least := threat.least_queries):
+    searches, checks = _searches(setup), _checks(setup)
+    if (each := queries // searches - checks) < (least := setup.threat.least_queries):
         raise InputError(
-            f"{queries:,} queries for an image leave too few beyond the checks of its failures: "
-            f"give --queries {2 * searches * (least + checks):,} or more, or fewer values of --eps."
+            f"The clean image and the checks would use up {queries:,} queries an image: "
+            f"give --queries {2 * searches * (least + checks):,} or more."
         )
     return each
 
 
-def _checks(setup: Setup, radii: int) -> int:
-    """The most that follows a search: its failure as an 8-bit file at each radius, and a random model's fresh draws."""
+def _checks(setup: Setup) -> int:
+    """The most that follows a search: its failure as a file and as a case, and a random model's fresh draws."""
     draws = setup.threat.model.draws
-    return (radii + 1) * draws + 2 * SCORING_DRAWS * (draws > 1)
+    return (_AS_FILE + _AS_CASE * bool(setup.config.cases)) * draws + 2 * SCORING_DRAWS * (draws > 1)

@@ -25,6 +25,12 @@ class AttackWords:
         return next(point for point in self.figures.curve if point.eps == eps)
 
     @property
+    def outsider(self) -> str | None:
+        """What the attacker sees, unless that is everything."""
+        figures = self.summary.black_box
+        return figures.access if figures and figures.access != "white-box" else None
+
+    @property
     def title(self) -> str:
         """A single step is never called a robustness figure."""
         record = self.figures.attack
@@ -34,7 +40,7 @@ class AttackWords:
             "targeted": "Right and safe from the target",
             "evasion": "Right and not slipped through",
             "confidence": "Confident accuracy under attack",
-        }.get(record.criterion, "Accuracy under attack")
+        }.get(record.criterion, "Accuracy under an outsider's attack" if self.outsider else "Accuracy under attack")
 
     @property
     def norm(self) -> str:

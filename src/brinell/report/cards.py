@@ -36,7 +36,10 @@ def _card(summary: Summary, view: View) -> Card:
     if view.bound:
         sentence = "The white-box figure is used as its bound."
         return Card(anchor, title, view, f"bound {_STANDINGS[view.standing]}", "not measured", "", sentence)
+    anchor = "black-box" if view.queries else anchor
+    queries = f", with up to {view.queries:,} queries each" if view.queries else ""
     severe = f"; {view.severe.count:,} with a severe error" if view.severe else ""
-    sentence = f"{view.right.count:,} of {view.right.total:,} right {place(summary, view)}{severe}."
+    sentence = f"{view.right.count:,} of {view.right.total:,} right {place(summary, view)}{queries}{severe}."
     qualifier = "" if view.eps is None else "at most"
-    return Card(anchor, title, view, _STANDINGS[view.standing], qualifier, percent(view.right.rate), sentence)
+    standing = "not settled" if view.queries and view.standing == "unsure" else _STANDINGS[view.standing]
+    return Card(anchor, title, view, standing, qualifier, percent(view.right.rate), sentence)

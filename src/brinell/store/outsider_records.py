@@ -18,7 +18,6 @@ class OutsiderMeasures(NamedTuple):
     needed: str
     """The queries up to the first failure; inf without one."""
     spent: str
-    answer: str
 
     @classmethod
     def of(cls, access: Access) -> "OutsiderMeasures":

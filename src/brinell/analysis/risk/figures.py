@@ -27,6 +27,7 @@ def _per_class(run: Run, found: dict[ViewName, Outcome]) -> list[ClassFigures]:
     def by_class(flags: Array) -> Array:
         return np.bincount(labels[flags], minlength=len(totals))
 
+    found = {name: outcome for name, outcome in found.items() if len(outcome.right) == len(labels)}
     right = {name: by_class(outcome.right) for name, outcome in found.items()}
     severe = {name: by_class(outcome.severe) for name, outcome in found.items() if outcome.severe is not None}
     return [

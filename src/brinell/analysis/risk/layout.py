@@ -67,12 +67,16 @@ class View(Record):
     name: ViewName
     weight: Weight
     standing: Standing
-    """unsure: within the limits, but an interval reaches past one."""
+    """unsure: within the limits, but an interval reaches past one, or an outsider had few queries."""
     right: Share
     severe: Share | None
     eps: float | None = None
     kind: str | None = None
     strength: float | None = None
+    queries: int | None = None
+    """Per image, for the black-box test of a white-box run."""
+    sample: bool = False
+    """Whether only a random sample of the images was tested."""
     bound: bool = False
     """Black-box was not measured, and these are the white-box figures."""
 
@@ -95,7 +99,7 @@ class ClassFigures(Record):
     name: str
     total: int
     right: dict[ViewName, int]
-    """In each measured view of the verdict."""
+    """In each view of the verdict that was measured on every image."""
     severe: dict[ViewName, int]
     """Empty without costs."""
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from brinell.analysis.risk.layout import Level, Verdict, View, ViewName, Weight
-from brinell.analysis.risk.limits import Limits
+from brinell.analysis.risk.layout import Level, Standing, Verdict, View, ViewName, Weight
+from brinell.analysis.risk.limits import WORST_FIRST, Limits
 from brinell.analysis.risk.views import Outcome, is_black_box
 from brinell.analysis.summary import Measured
 from brinell.config import Exposure
@@ -11,6 +11,8 @@ from brinell.eps import headline_eps, usual_eps
 from brinell.store.records import Header
 
 DEFAULT_EXPOSURE: Exposure = "public"
+ENOUGH_QUERIES = 1000
+"""Per image. An outsider who fails with fewer has shown little."""
 _FEWEST_KINDS, _LEAST_SHARE_OF_USUAL_EPS = 5, 0.12
 
 WEIGHTS: dict[Exposure, dict[ViewName, Weight]] = {
@@ -33,6 +35,8 @@ def make_verdict(header: Header, measured: Measured, outcomes: dict[ViewName, Ou
         if outcome := outcomes.get("white-box" if bound else name):
             right, severe = outcome.shares()
             standing = limits.standing(right, severe)
+            if "queries" in outcome.where:
+                standing = _of_modest_test(outcome, outcomes["white-box"], header, limits)
             views.append(
                 View(
                     name=name,
@@ -44,7 +48,7 @@ def make_verdict(header: Header, measured: Measured, outcomes: dict[ViewName, Ou
                     **outcome.where,
                 )
             )
-    gaps = [*_gaps(measured)]
+    gaps = [*_gaps(header, measured, exposure)]
     settings = ["exposure", "floor", *(["severe_limit"] if header.costs else [])]
     return Verdict(
         level=level_of(views, gaps),
@@ -58,16 +62,31 @@ def make_verdict(header: Header, measured: Measured, outcomes: dict[ViewName, Ou
     )
 
 
+def _of_modest_test(black: Outcome, white: Outcome, header: Header, limits: Limits) -> Standing:
+    """A sample must fail beyond its interval, and few queries clear nothing. White-box stays the bound."""
+    right, severe = black.shares()
+    standing = limits.standing(right, severe)
+    clearly_fails = right.interval[1] < limits.floor or (severe and severe.interval[0] > limits.severe)
+    if standing == "fails" and black.where["sample"] and not clearly_fails:
+        standing = "unsure"
+    if standing == "meets" and (header.queries or 0) < ENOUGH_QUERIES:
+        standing = "unsure"
+    return max(standing, limits.standing(*white.shares()), key=WORST_FIRST.index)
+
+
 def level_of(views: list[View], gaps: list[str]) -> Level:
     deciding = {view.standing for view in views if view.weight == "decides"}
     if "fails" in deciding:
         return "high"
     if gaps or "unsure" in deciding:
         return "unproven"
-    return "moderate" if any(view.weight == "warns" and view.standing != "meets" for view in views) else "low"
+    # A white-box attack that was not run has not been passed.
+    only_black_box = views[-1].name == "black-box" and views[-1].weight == "decides"
+    warned = any(view.weight == "warns" and view.standing != "meets" for view in views)
+    return "moderate" if warned or only_black_box else "low"
 
 
-def _gaps(measured: Measured) -> Iterator[str]:
+def _gaps(header: Header, measured: Measured, exposure: Exposure) -> Iterator[str]:
     """A weak test can show a failure, but never its absence."""
     if measured.status == "inconclusive":
         yield "the run is inconclusive"
@@ -82,10 +101,14 @@ def _gaps(measured: Measured) -> Iterator[str]:
         return
     record, audit = measured.adversarial.attack, measured.adversarial.audit
     side = min(measured.model.input[1:])
+    restricted, queries = header.access != "white-box", header.queries or 0
+    no_gradients = not measured.model.has_gradients or all(map(is_black_box, record.names))
     reasons = {
         "this was only a quick screen": record.effort == "quick",
         "the attack took a single step": record.only_single_step,
-        "no attack used gradients": not measured.model.has_gradients or all(map(is_black_box, record.names)),
+        "no attack used gradients": no_gradients and (exposure == "public" or not restricted),
+        f"the outsider had only {queries:,} queries an image": restricted and queries < ENOUGH_QUERIES,
+        "the outsider used only some attacks": restricted and "auto" not in record.names,
         "an audit broke survivors of the chosen attacks": audit and audit.significant and "auto" not in record.names,
         "the attack sought only some of the wrong answers": record.criterion in ("targeted", "evasion"),
         "eps was too small to tell": headline_eps(record.eps, record.norm, side)
@@ -109,6 +132,13 @@ def _rule(header: Header, limits: Limits, exposure: Exposure, views: list[View])
         sentences.append("Bad photos count with the worst result in the milder half of any sweep.")
     if any(view.bound for view in views):
         sentences.append("Black-box attack was not measured, so the white-box figure is used as its bound.")
+    if any(view.queries for view in views):
+        sentences.append(
+            f"Black-box attack passes if white-box does, or else only with {ENOUGH_QUERIES:,} queries an image; "
+            "on a sample it fails only beyond its interval."
+        )
+    if header.attack and header.access != "white-box":
+        sentences.append("White-box attack was not tested, and so is not passed.")
     if header.ood or header.shifted:
         sentences.append("Unknown inputs and any shifted set are reported apart.")
     return " ".join(sentences)

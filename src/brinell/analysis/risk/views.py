@@ -6,13 +6,16 @@ from typing import Any
 import numpy as np
 
 from brinell.analysis.layout import Share
+from brinell.analysis.outsider.tried import attack_eps, white_box_sample
 from brinell.analysis.risk.errors import Grader
 from brinell.analysis.risk.layout import ViewName
 from brinell.analysis.risk.limits import WORST_FIRST, Limits
 from brinell.analysis.statistics import share_of
-from brinell.eps import headline_eps, within
+from brinell.eps import within
 from brinell.store.records import ALONE
 from brinell.store.run import Array, Run
+
+__all__ = ["Outcome", "attack_eps", "is_black_box", "outcomes"]
 
 
 @dataclass(frozen=True)
@@ -27,12 +30,7 @@ class Outcome:
 
 
 def is_black_box(attack: str) -> bool:
-    return attack.partition(":")[0] == "square"
-
-
-def attack_eps(run: Run) -> float | None:
-    attack = run.header.attack
-    return headline_eps(attack.eps, attack.norm, min(run.header.model.input[1:])) if attack else None
+    return attack.partition(":")[0] in ("square", "nes", "bandits", "transfer", "rays", "hopskipjump")
 
 
 def outcomes(grader: Grader, limits: Limits) -> dict[ViewName, Outcome]:
@@ -73,10 +71,24 @@ def _attacked(grader: Grader, clean: Outcome) -> dict[ViewName, Outcome]:
     # Under the confidence criterion an image is broken although its answer is right.
     right = clean.right & (answers == grader.labels) & ~within(run.attacks.distances, eps)
     white = Outcome(right, grader.severe(answers), {"eps": eps})
-    queried = [run.measures[ALONE + name] for name in run.header.attack.names if is_black_box(name)]
-    if not queried:
-        return {"white-box": white}
-    broken = within(np.min(queried, 0), eps)
-    # Square's answers are not stored, so an image that it breaks counts with the gravest error in reach.
+    if run.header.access != "white-box":
+        return {"black-box": white}
+    black = _black_box(run, clean, white, eps)
+    return {"black-box": black, "white-box": white} if black else {"white-box": white}
+
+
+def _black_box(run: Run, clean: Outcome, white: Outcome, eps: float) -> Outcome | None:
+    """On every image where black-box attacks were named, and else on the run's sample."""
+    names = run.header.attack.names if run.header.attack else []
+    queried = [run.measures[ALONE + name] for name in names if is_black_box(name)]
+    broken = within(np.min(queried, 0), eps) if queried else ~clean.right
+    if sample := white_box_sample(run):
+        broken[sample.positions] |= np.isfinite(sample.needed)
+    elif not queried:
+        return None
+    # No outsider aims at the severe errors here, so an image that one breaks counts with the gravest error in reach.
     severe = None if white.severe is None else white.severe & broken
-    return {"black-box": Outcome(clean.right & ~broken, severe, {"eps": eps}), "white-box": white}
+    if queried or sample is None:
+        return Outcome(clean.right & ~broken, severe, {"eps": eps})
+    where = {"eps": eps, "queries": max(run.header.outsiders.values()), "sample": len(sample.positions) < len(broken)}
+    return Outcome(~broken[sample.positions], None if severe is None else severe[sample.positions], where)

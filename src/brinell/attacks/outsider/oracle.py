@@ -50,9 +50,8 @@ class Oracle:
 
     def _pay(self, rows: Tensor) -> None:
         self.spent.index_add_(0, rows, torch.ones_like(rows))
-        most = int(self.spent.max())
-        assert most <= self.budget, "An attack overspent its queries."
-        self._on_progress(most / self.budget)
+        assert int(self.spent.max()) <= self.budget, "An attack overspent its queries."
+        self._on_progress(int(self.spent.sum()) / (self.budget * len(self.spent)))
 
     def _note_failures(self, rows: Tensor) -> None:
         broken = within(self.search.distance[rows, None], self.search.radii)

@@ -17,7 +17,8 @@ _LONGEST_NAME = 18
 _BARS: dict[ViewName, tuple[str, str]] = {
     "clean": ("untouched", "#aab3c2"),
     "natural": ("bad photos", BLUE),
-    "white-box": ("attack", RED),
+    "black-box": ("black-box attack", "#ec9a3c"),
+    "white-box": ("white-box attack", RED),
 }
 
 
@@ -47,7 +48,7 @@ def class_chart(classes: Sequence[ClassFigures]) -> Markup:
         axes.xaxis.set_major_formatter(PercentFormatter(1))
         axes.grid(False)
         axes.grid(True, axis="x")
-        axes.figure.legend(loc="outside upper right", ncols=len(views), labelcolor=GREY)
+        axes.figure.legend(loc="outside upper right", ncols=2 if len(views) > 3 else 3, labelcolor=GREY)
 
     return chart("classes", (5.2, 1 + 0.36 * max(len(classes), 4)), draw)
 

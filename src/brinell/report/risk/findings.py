@@ -3,6 +3,7 @@
 from brinell.analysis.summary import Summary
 from brinell.report.attack_wording import AttackWords
 from brinell.report.natural import wording as natural
+from brinell.report.outsider import wording as outsider
 from brinell.report.risk import verdict, wording
 from brinell.report.unknown import wording as unknown
 
@@ -15,6 +16,7 @@ def findings(summary: Summary) -> list[str]:
         AttackWords(summary, summary.adversarial).sentence if summary.adversarial else None,
         wording.attack_sentence(summary),
         wording.aim_sentence(summary),
+        *outsider.sentences(summary),
         *natural.sentences(summary)[:_MOST_PER_PART],
         wording.natural_sentence(summary),
         *unknown.sentences(summary)[:_MOST_PER_PART],

@@ -40,6 +40,7 @@ def overview(summary: Summary) -> list[Group]:
             for point, found in zip(attack.curve, errors.attack, strict=True)
         ]
         title = "One-step probe" if attack.attack.only_single_step else "Attack"
+        title = "An outsider's attack" if AttackWords(summary, attack).outsider else title
         norm = AttackWords(summary, attack).norm
         groups.append(
             Group(

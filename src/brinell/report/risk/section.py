@@ -25,7 +25,9 @@ def risk_section(summary: Summary) -> dict[str, Any]:
         "next_steps": next_steps(summary),
         "classes": classes[:_CLASSES_IN_TABLE],
         "charted_classes": classes[:_CLASSES_IN_CHART],
-        "places": {view.name: place(summary, view) for view in summary.verdict.views if not view.bound},
+        "places": {
+            view.name: place(summary, view) for view in summary.verdict.views if not (view.bound or view.sample)
+        },
         "severe_from": SEVERE,
         "charts": charts,
         "wording": wording,

@@ -2,6 +2,7 @@
 
 from brinell.analysis.risk.layout import Verdict, View
 from brinell.analysis.risk.limits import WORST_FIRST
+from brinell.analysis.risk.verdict import ENOUGH_QUERIES
 from brinell.analysis.summary import Summary
 from brinell.report.risk import wording
 from brinell.report.wording import listed, percent, upper_first
@@ -23,15 +24,16 @@ def place(summary: Summary, view: View) -> str:
     if view.eps is None:
         return "on untouched images"
     bound = " (the bound for black-box attack, which was not measured)" if view.bound else ""
-    return f"under {'white-box' if view.bound else view.name} attack {wording.eps_place(view.eps)}{bound}"
+    sample = " on a sample" if view.sample else ""
+    return f"under {'white-box' if view.bound else view.name} attack {wording.eps_place(view.eps)}{bound}{sample}"
 
 
 def _weakest(verdict: Verdict) -> View:
-    """The view that settles the level. A measured one comes before a bound."""
+    """The view that settles the level. One measured on every image comes before a sample or a bound."""
     counted = [
         v for v in verdict.views if v.weight == "decides" or (v.weight == "warns" and verdict.level == "moderate")
     ]
-    return min(reversed(counted), key=lambda v: (WORST_FIRST.index(v.standing), v.bound, v.right.rate))
+    return min(reversed(counted), key=lambda v: (WORST_FIRST.index(v.standing), v.bound or v.sample, v.right.rate))
 
 
 def _reason(summary: Summary) -> str:
@@ -47,6 +49,8 @@ def _reason(summary: Summary) -> str:
     )
     accuracy = f"{most}{right.count:,} of {right.total:,} images are right ({percent(right.rate)})"
     floor = f"{'the default' if 'floor' in verdict.assumed else 'your'} floor of {verdict.floor * 100:g}%"
+    if view.queries and view.standing == "unsure":
+        return f"{upper_first(where)}, {accuracy}, but so few images or queries settle nothing about {floor}."
     if right.rate < verdict.floor:
         return f"{upper_first(where)}, {accuracy}, below {floor}."
     if severe is None or verdict.severe_limit is None:
@@ -88,10 +92,12 @@ def next_steps(summary: Summary) -> list[str]:
         steps.append(f"Run a full test before relying on this one, as {listed(verdict.gaps)}.")
     if summary.shifted and summary.shifted.verdict.level == "high" != verdict.level:
         steps.append(f"Train on images like the shifted set, where the risk is high. {_reason(summary.shifted)}")
-    if not failed and any(view.standing == "unsure" for view in weighed):
+    if not failed and any(view.standing == "unsure" and not view.queries for view in weighed):
         steps.append(f"Test more than these {summary.clean.total:,} images, so that the intervals clear your limits.")
-    if any(view.bound and view.standing != "meets" for view in weighed):
-        steps.append("Measure what an attacker gets from queries alone: add --attacks auto,square.")
+    if any(
+        (view.bound and view.standing != "meets") or (view.queries and view.standing == "unsure") for view in weighed
+    ):
+        steps.append(f"Measure what a patient outsider gets from queries alone: add --queries {ENOUGH_QUERIES}.")
     if summary.errors.costs is None:
         steps.append("Grade the confusions from 1 to 5 and pass them with --costs, so that severe errors are sought.")
     if verdict.assumed:

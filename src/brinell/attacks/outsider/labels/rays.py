@@ -20,7 +20,7 @@ def rays(oracle: Oracle, rows: Tensor, eps: Tensor) -> None:
     walk_all(oracle, rows, eps, _walk)
 
 
-def ray(walker: Walker, change: Tensor) -> Path:
+def _ray(walker: Walker, change: Tensor) -> Path:
     """The change, cut off at each radius."""
     return lambda radius: change.clamp(-radius, radius).add_(walker.image).clamp_(0, 1)
 
@@ -34,10 +34,10 @@ def _walk(walker: Walker) -> Asking[None]:
             flipped = ((yield from far_failure(walker)) - walker.image).contiguous()
         else:
             flipped.view(-1)[block] *= -1
-        path, known = ray(walker, flipped), min(radius, 1)
-        if (yield from fools(path(known))):
-            if (found := (yield from bisect(path, 0, known, tolerance))) < radius:
-                change, radius = flipped, found
+        path, known = _ray(walker, flipped), min(radius, 1)
+        found = (yield from bisect(path, 0, known, tolerance)) if (yield from fools(path(known))) else math.inf
+        if found < radius:
+            change, radius = flipped, found
 
 
 def _blocks(count: int) -> Iterator[slice]:

@@ -4,6 +4,7 @@ With labels only, every answer decides what is asked next. So a search is writte
 that yields points and is sent whether each fooled the model. `walk_all` asks about all images at once.
 """
 
+from collections import deque
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import TypeVar
@@ -59,27 +60,40 @@ def bisect(path: Path, safe: float, fooled: float, tolerance: float) -> Asking[f
     return fooled
 
 
-def walk_all(oracle: Oracle, rows: Tensor, eps: Tensor, walk: Callable[[Walker], Asking[None]]) -> None:
-    """Until each row is broken within its eps, is out of queries, or its walk ends."""
-    search = oracle.search
+def walk_all(
+    oracle: Oracle, rows: Tensor, eps: Tensor, walk: Callable[[Walker], Asking[None]], first: int | None = None
+) -> None:
+    """Until each row is broken within its eps, is out of queries, or its walk ends.
+
+    With `first`, only so many set out at once, and two more for each that ends: later ones gain from what was learned.
+    """
+    search, waiting = oracle.search, deque(rows.tolist())
+    every = torch.arange(len(search.images), device=rows.device)
     goals = torch.zeros_like(search.distance).index_put((rows,), eps.double())
-    walkers = {row: Walker(search, row, search.images[row, None], 0.0) for row in rows.tolist()}
-    walks = {row: walk(walker) for row, walker in walkers.items()}
-    answers: dict[int, list[bool] | None] = dict.fromkeys(walks)
-    while True:
+    walks: dict[int, tuple[Walker, Asking[None]]] = {}
+    answers: dict[int, list[bool] | None] = {}
+    while answers or waiting:
+        ended = len(walks) - len(answers)
+        while waiting and len(answers) < (first or len(every)) + ended:
+            walker = Walker(search, row := waiting.popleft(), search.images[row, None], 0.0)
+            walks[row], answers[row] = (walker, walk(walker)), None
         aims = search.radii[search.level].maximum(goals)
-        left = ((oracle.budget - oracle.spent) * search.survives(torch.arange(len(goals)), goals)).tolist()
+        left = ((oracle.budget - oracle.spent) * search.survives(every, goals)).tolist()
         asked, aim_of = {}, aims.tolist()
         for row, answer in answers.items():
-            walkers[row].aim = aim_of[row]
-            if left[row] and (points := _resume(walks[row], answer)) is not None:
+            walker, steps = walks[row]
+            walker.aim = aim_of[row]
+            if left[row] and (points := _resume(steps, answer)) is not None:
                 asked[row] = points[: left[row]]
-        if not asked:
-            return
-        counts = [len(points) for points in asked.values()]
-        rows = rows.new_tensor([*asked]).repeat_interleave(rows.new_tensor(counts))
-        fooled = iter(oracle.fools(rows, torch.cat([*asked.values()]), aims[rows]).tolist())
-        answers = {row: [next(fooled) for _ in range(count)] for row, count in zip(asked, counts, strict=True)}
+            else:
+                steps.close()
+        answers = _ask(oracle, asked, aims) if asked else {}
+
+
+def _ask(oracle: Oracle, asked: dict[int, Tensor], aims: Tensor) -> dict[int, list[bool] | None]:
+    rows = oracle.spent.new_tensor([row for row, points in asked.items() for _ in range(len(points))])
+    fooled = iter(oracle.fools(rows, torch.cat([*asked.values()]), aims[rows]).tolist())
+    return {row: [next(fooled) for _ in range(len(points))] for row, points in asked.items()}
 
 
 def _resume(walk: Asking[None], answer: list[bool] | None) -> Tensor | None:
