@@ -26,9 +26,9 @@ def work_of(node: Node, outputs: int) -> int:
 
 
 class Backward:
-    def __init__(self, nodes: Sequence[Node], enclosure: Enclosure) -> None:
-        """`nodes` are the enclosure's, in float32."""
-        self.nodes, self.enclosure = nodes, enclosure
+    def __init__(self, nodes: Sequence[Node], enclosure: Enclosure, chunks: dict[int, int]) -> None:
+        """`nodes` are the enclosure's, in float32. `chunks` notes for later images how many rows of a node fit."""
+        self.nodes, self.enclosure, self._chunks = nodes, enclosure, chunks
         self.lines: dict[int, ReluLines | MaximumLines] = {}
         self.pixels = InputRange(enclosure)
         self.work = 0
@@ -83,8 +83,9 @@ class Backward:
 
     def losses(self, top: int, count: int, make: Callable[[slice], Rows]) -> Tensor:
         """The losses of many rows, which are made in chunks that fit the memory."""
-        parts, done, size, self._widest = [], 0, _FIRST_CHUNK, 1
+        parts, done = [], 0
         while done < count:
+            size, self._widest = self._chunks.get(top, _FIRST_CHUNK), 1
             parts.append(self.loss(top, make(slice(done, done + size))))
-            done, size = done + size, max(self.room // self._widest, _FIRST_CHUNK)
+            done, self._chunks[top] = done + size, max(self.room // self._widest, _FIRST_CHUNK)
         return torch.cat(parts)

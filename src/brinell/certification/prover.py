@@ -54,6 +54,7 @@ class Prover:
             size for size, node in zip(sizes, self.nodes, strict=True) if not isinstance(node.layer, Linear)
         )
         self._work_of_a_pass = sum(map(work_of, self.nodes, sizes))
+        self._chunks: dict[int, int] = {}
         self.passes = 0.0
         """The work so far, in forward passes."""
 
@@ -111,7 +112,7 @@ class Prover:
     ) -> tuple[Backward, Tensor | None]:
         """Draw every layer's lines. Returns the clean margins less their rounding, or None as soon as hope is gone."""
         enclosure = self._enclosure(image, eps)
-        backward, (gradients, margin), lost = Backward(self.nodes, enclosure), self._gradients(image, goal), 0.0
+        backward, (gradients, margin), lost = Backward(self.nodes, enclosure, self._chunks), self._gradients(image, goal), 0.0
         for index in enclosure.walk():
             tighten(backward, index)
             backward.relax(index)
