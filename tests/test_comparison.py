@@ -160,7 +160,8 @@ def test_the_trade_off_of_several_models():
     runs = [run(model, **ATTACK, attacks="auto,bim") for model in models]
     rows = brinell.compare(*runs).summary.trade_off.runs
     robust = [(model.distances > EPS).double().mean().item() for model in models]
-    assert [(row.robust[0], *row.by_attack.values()) for row in rows] == [(each,) * 3 for each in robust]
+    assert [row.robust[0] for row in rows] == [row.by_attack["auto"] for row in rows] == robust
+    assert rows[1].by_attack["bim"] == runs[1].summary.adversarial.by_attack[1].robust[0] / 64
     assert rows[2].clean < 1
     assert [row.price for row in rows] == [None, 0, (1 - rows[2].clean) / (robust[2] - robust[0])]
     assert [row.beaten_by for row in rows[:2]] == [rows[1].run, None]

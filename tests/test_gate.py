@@ -188,6 +188,13 @@ def test_a_weaker_search_cannot_pass_and_a_stronger_one_can(stored, tmp_path, we
     assert brinell.open_run(other, baseline=stored).gate.passed
 
 
+def test_certificates_are_compared_and_cannot_be_left_out(tmp_path):
+    old = run(out=tmp_path, certify=True, **QUICK)
+    worse = run(brittle(MODEL, 2), baseline=old, certify=True, **QUICK).gate.baseline.worse
+    assert [change.old for change in worse if change.group == "certified"] == [ROBUST / 64]
+    assert "left out the certificates" in run(baseline=old, **QUICK).gate.reasons[0]
+
+
 def test_a_weaker_search_can_still_fail(released):
     assert run(brittle(MODEL, 2), baseline=released, **FULL, attacks="fgsm").gate.status == "failed"
 

@@ -54,7 +54,7 @@ class Results:
 
     def version(self, name: str) -> Version:
         """This run as one side of a comparison."""
-        return Version(name, self._run, self.shifted and self.shifted._run, self.summary.status == "done")
+        return Version(name, self._run, self.shifted._run if self.shifted else None, self.summary.status == "done")
 
     def write_report(self, *, pictures: bool = True) -> Path:
         """Write the page and the run's other readable files into its folder, and return the page."""

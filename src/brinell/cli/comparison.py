@@ -27,7 +27,7 @@ def show_gate(gate: Gate) -> None:
     pair = gate.baseline
     checks = [f"{check.status.capitalize()}: {check.message}" for check in gate.checks]
     lines = [*(wording.remarks(pair) if pair else ()), "", *checks, f"{title(gate)} {tally(gate)}"]
-    show_table(pair and _changes(pair), lines)
+    show_table(_changes(pair) if pair else None, lines)
 
 
 def _changes(pair: Pair) -> Table:

@@ -39,7 +39,7 @@ def _placed(value: Any) -> list[tuple[str, Any]]:
         return [(str(place).strip(), each) for place, given in value.items() for each in several(given)]
     if isinstance(value, list | tuple):
         # A pair is how a limit is held and stored.
-        pairs = [dict([item]) if isinstance(item, list | tuple) and len(item) == 2 else item for item in value]
+        pairs = [{item[0]: item[1]} if isinstance(item, list | tuple) and len(item) == 2 else item for item in value]
         return [entry for item in pairs for entry in _placed(item)]
     parts = [part.rpartition("=") for part in str(value).split(",")]
     return [(place.strip(), given.strip()) for place, _, given in parts]

@@ -25,12 +25,12 @@ class Version:
 
 def pack(version: Version) -> Baseline:
     """Pictures, and the version's own baseline, are left out."""
-    shifted = version.shifted and _pack(version.shifted)
+    shifted = _pack(version.shifted) if version.shifted else None
     return Baseline(name=version.name, conclusive=version.conclusive, run=_pack(version.run), shifted=shifted)
 
 
 def unpack(baseline: Baseline) -> Version:
-    shifted = baseline.shifted and _unpack(baseline.shifted)
+    shifted = _unpack(baseline.shifted) if baseline.shifted else None
     return Version(baseline.name, _unpack(baseline.run), shifted, baseline.conclusive)
 
 

@@ -197,9 +197,11 @@ def _notes(old: Version, new: Version) -> Iterator[str]:
     before, after = old.run.header, new.run.header
     yield from (f"{version.name} is inconclusive: see its report." for version in (old, new) if not version.conclusive)
     for lack in shortfalls(before, after):
-        searched = lack.group == "attack" and before.attack
-        effect = "so a worsening under attack may come from the search alone" if searched else "so that is not compared"
-        yield f"{old.name} tested less: {lack.reason}, {effect}."
+        searched = before.attack and lack.group in ("attack", "black-box")
+        effect = ", so a worsening there may come from the search alone" if searched else ""
+        # The old run's errors are graded by the new run's costs.
+        if lack.group != "severe":
+            yield f"{old.name} tested less: {lack.reason}{effect}."
     if after.costs and before.attack and after.attack and not _aimed_alike(old.run, new.run):
         yield "The runs searched for different severe errors, so only those at each image's closest failure count."
     if before.seed != after.seed and after.outsiders.keys() & before.outsiders.keys() - {after.access}:

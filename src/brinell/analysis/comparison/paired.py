@@ -69,5 +69,5 @@ def images_needed(change: float, churn: float, tests: int) -> int:
     `churn` is the share of images that flip and cancel each other out.
     """
     flipped = min(change + churn, 1)
-    critical = special.ndtri(1 - SIGNIFICANCE / 2 / tests)
-    return math.ceil(((critical * flipped**0.5 + special.ndtri(POWER) * (flipped - change**2) ** 0.5) / change) ** 2)
+    critical, sure = (float(special.ndtri(share)) for share in (1 - SIGNIFICANCE / 2 / tests, POWER))
+    return math.ceil(((critical * math.sqrt(flipped) + sure * math.sqrt(flipped - change**2)) / change) ** 2)

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from brinell.analysis.comparison.layout import Contender, TradeOff
 from brinell.analysis.summary import Summary
 from brinell.eps import headline_eps
@@ -19,9 +17,9 @@ def trade_off(runs: dict[str, Summary]) -> TradeOff:
     attacked = [row for row in rows if row.robust]
     for row in attacked:
         gain = row.robust[column] - attacked[0].robust[column]
-        row.price = (attacked[0].clean - row.clean) / gain if gain > 0 else None
+        row.price = max(attacked[0].clean - row.clean, 0) / gain if gain > 0 else None
         row.beaten_by = _beaten_by(row, attacked, column)
-    return TradeOff(norm=attack and attack.norm, radii=attack.eps if attack else [], eps=eps, runs=rows)
+    return TradeOff(norm=attack.norm if attack else None, radii=[*attack.eps] if attack else [], eps=eps, runs=rows)
 
 
 def _contender(name: str, summary: Summary, column: int) -> Contender:
@@ -35,7 +33,7 @@ def _contender(name: str, summary: Summary, column: int) -> Contender:
         clean=summary.clean.accuracy,
         robust=[point.accuracy for point in attack.curve] if attack else [],
         by_attack={alone.name: alone.robust[column] / total for alone in attack.by_attack} if attack else {},
-        natural=np.mean(spoilt) if spoilt else None,
+        natural=sum(spoilt) / len(spoilt) if spoilt else None,
         price=None,
         beaten_by=None,
     )

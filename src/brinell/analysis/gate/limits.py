@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
-from brinell.analysis.gate.layout import GateCheck
+from brinell.analysis.gate.layout import GateCheck, Status
 from brinell.analysis.natural.knee import LEAST_LOSS
 from brinell.analysis.summary import CurvePoint, Summary
 from brinell.config.gate import flag_of
@@ -178,7 +178,7 @@ def _regressed(limit: int, summary: Summary) -> GateCheck:
     message = (
         f"{name}: {cases.regressed:,} of {cases.replayed:,}, {'within' if kept else 'above'} the limit of {limit:,}."
     )
-    status = "passed" if kept else "failed"
+    status: Status = "passed" if kept else "failed"
     check = GateCheck(name=name, status=status, message=message, value=cases.regressed, limit=limit)
     hidden = cases.regressed + cases.damaged > limit
     return _undecided(check, f"{cases.damaged:,} are damaged: restore their files") if hidden else check

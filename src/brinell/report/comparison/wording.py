@@ -112,7 +112,7 @@ def trade_off_note(table: TradeOff) -> str:
         return "These runs made no attack."
     at = format_eps(table.eps)
     priced = " The price is the points of clean accuracy paid for each point gained there on the first run."
-    beaten = " A run is beaten by one that is no lower, clean or there, whether or not the lead is significant."
+    beaten = " A run is beaten by one at least as accurate both there and when clean, however small the lead."
     return (
         f"Accuracy under attack is an upper bound. The trade-off is judged at {at}."
         + priced * any(row.price is not None for row in table.runs)

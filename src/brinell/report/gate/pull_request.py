@@ -14,7 +14,7 @@ def render_markdown(summary: Summary) -> str:
     blocks = [f"## Brinell: {wording.title(gate) if gate else unsure or 'robustness test'}".rstrip(".")]
     blocks += [markdown.text(about), markdown.text(summary.note)]
     if gate:
-        checks = sorted(gate.checks, key=lambda check: check.status == "passed")
+        checks = sorted(gate.checks, key=lambda check: check.status)
         blocks.append("\n".join(f"- **{check.status}**: {markdown.text(check.message)}" for check in checks))
     if gate and gate.baseline:
         blocks += [f"### Against the baseline, {markdown.text(gate.baseline.old)}", *markdown_blocks(gate.baseline)]
