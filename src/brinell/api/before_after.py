@@ -9,13 +9,16 @@ from brinell.api.evaluate import evaluate
 from brinell.api.results import Results
 from brinell.config.harden import HardenOptions
 from brinell.corruptions.catalogue import CORRUPTIONS
-from brinell.eps import SCALES, SMALLEST_EPS, headline_eps
+from brinell.eps import LARGEST_EPS, SCALES, SMALLEST_EPS, headline_eps
 from brinell.progress import OnProgress
 from brinell.store.records import Header
 from brinell.training.job import Trained
+from brinell.training.recipe import SIGMAS_IN_REACH
 from brinell.training.records import Recipe
 
 _MULTIPLES = (0.25, 0.5, 1, 1.5, 2)
+# Enough to certify SIGMAS_IN_REACH, whatever the effort.
+_DRAWS = 10_000
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,9 @@ def compare_before_after(
         eps=_radii(recipe, earlier, min(trained.training.model.input[1:])),
         only=["adversarial", "natural"],
         corruptions=kinds if earlier and earlier.natural else ["default", *kinds],
-        certify=recipe.method == "ibp",
+        certify=recipe.method in ("ibp", "noise"),
+        sigma=recipe.sigma,
+        draws=_DRAWS if recipe.sigma else None,
     )
     return own, trial("l2" if recipe.norm == "linf" else "linf", only=["adversarial"])
 
@@ -72,10 +77,12 @@ def compare_before_after(
 def _radii(recipe: Recipe, earlier: Header | None, side: int) -> list[float]:
     """Those of the earlier run, or such that the reports quote the radius that was trained for."""
     if earlier and earlier.attack and earlier.attack.norm == recipe.norm:
-        return [*earlier.attack.eps, recipe.eps]
-    radii = (multiple * recipe.eps for multiple in _MULTIPLES)
-    possible = (eps for eps in radii if eps >= SMALLEST_EPS and (eps <= 1 or recipe.norm != "linf"))
-    return [eps for eps in possible if headline_eps([eps, recipe.eps], recipe.norm, side) == recipe.eps]
+        radii = [*earlier.attack.eps, recipe.eps]
+    else:
+        around = (multiple * recipe.eps for multiple in _MULTIPLES)
+        radii = [eps for eps in around if headline_eps([eps, recipe.eps], recipe.norm, side) == recipe.eps]
+    largest = SIGMAS_IN_REACH * recipe.sigma if recipe.sigma else 1 if recipe.norm == "linf" else LARGEST_EPS
+    return [eps for eps in radii if SMALLEST_EPS <= eps <= largest]
 
 
 def _ranges(earlier: Header | None) -> list[str]:

@@ -40,7 +40,7 @@ class HardenOptions(ModelOptions):
     augment: Annotated[tuple[Augmentation, ...], Listed] = ()
     """shift, flip or both: move each image by up to an eighth of its side, or mirror it (default: neither)."""
     epochs: Annotated[PositiveInt | None, COUNT] = None
-    """Passes over the training images (default: 10, and up to 30 for a small set)."""
+    """Passes over the training images (default: 6 to 30, for about 2,500 updates)."""
     batch_size: Annotated[PositiveInt | None, COUNT] = None
     """Images per update (default: 16 to 128, by their number and size)."""
     learning_rate: Annotated[float | None, Field(gt=0, le=1), Flag("RATE")] = None

@@ -1,11 +1,14 @@
-"""Train the example network, and hand it to `evaluate` like any other model."""
+"""Train the example network, and hand it to `evaluate` and `harden` like any other model."""
 
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from brinell.api.evaluate import evaluate
+from brinell.api.harden import Hardened, harden
 from brinell.api.results import Results
 from brinell.demo.documents import CLASSES, EVENING, OTHER_PAPERS, photograph
 from brinell.progress import OnProgress
@@ -13,6 +16,7 @@ from brinell.store.database import check_run_folder
 
 _TRAINING_IMAGES, _TEST_IMAGES, _UNKNOWN_IMAGES, _SHIFTED_IMAGES = 1536, 240, 120, 120
 _EPOCHS, _BATCH = 4, 32
+_HARDENING_EPOCHS, _HARDENED_FOLDER = 10, "hardened"
 _NOTE = "Demo: every image is synthetic, and the network was trained on such images a moment ago."
 # The gravest error is a lesser document that passes for a passport.
 _COSTS = {
@@ -30,13 +34,22 @@ class DocumentSorter(nn.Sequential):
         super().__init__(*layers, nn.Flatten(), nn.Linear(32 * 6 * 8, 32), nn.ReLU(), nn.Linear(32, len(CLASSES)))
 
 
-def run_demo(out: Path, on_progress: OnProgress) -> Results:
+@dataclass(frozen=True)
+class Demo:
+    model: nn.Module
+    training: Any
+    test: Any
+    results: Results
+
+
+def run_demo(out: Path, on_progress: OnProgress) -> Demo:
     check_run_folder(out)
     documents = [*CLASSES.values()]
-    training = photograph(documents, _TRAINING_IMAGES, seed=0)
-    return evaluate(
-        _train(*map(torch.from_numpy, training), on_progress=on_progress),
-        photograph(documents, _TEST_IMAGES, seed=1),
+    training, test = photograph(documents, _TRAINING_IMAGES, seed=0), photograph(documents, _TEST_IMAGES, seed=1)
+    model = _train(*map(torch.from_numpy, training), on_progress=on_progress)
+    results = evaluate(
+        model,
+        test,
         train=training,
         shifted=photograph(documents, _SHIFTED_IMAGES, seed=3, conditions=EVENING),
         ood={"other papers": photograph(OTHER_PAPERS, _UNKNOWN_IMAGES, seed=2)[0]},
@@ -47,6 +60,21 @@ def run_demo(out: Path, on_progress: OnProgress) -> Results:
         severe_limit=0.02,
         note=_NOTE,
         out=out,
+        on_progress=on_progress,
+    )
+    return Demo(model, training, test, results)
+
+
+def harden_demo(demo: Demo, out: Path, on_progress: OnProgress) -> Hardened:
+    """The radius and the kinds of bad photo come from the run."""
+    return harden(
+        demo.model,
+        demo.training,
+        from_=demo.results,
+        test=demo.test,
+        classes=[*CLASSES],
+        epochs=_HARDENING_EPOCHS,
+        out=out / _HARDENED_FOLDER,
         on_progress=on_progress,
     )
 

@@ -18,7 +18,6 @@ from brinell.data.classes import match_labels
 from brinell.data.image_set import ImageSet
 from brinell.data.selection import choose, open_source
 from brinell.errors import InputError, first_line
-from brinell.evaluation.sanity import sample_accuracy
 from brinell.evaluation.setup import Setup, set_up
 from brinell.models.factory import read_weights
 from brinell.progress import OnProgress
@@ -33,14 +32,12 @@ from brinell.training.learner import Learner, to_plain_layout, torch_learner
 from brinell.training.loop import Trainer
 from brinell.training.objectives import make_objective
 from brinell.training.onnx_learner import onnx_learner, trained_graph
-from brinell.training.optimiser import looks_new
 from brinell.training.recipe import choose_threat, make_recipe
 from brinell.training.records import Training
+from brinell.training.start import starts_from_scratch
 
 # Odd, so that a graph which only takes batches of some fixed size shows itself.
 _PROBE_IMAGES = 5
-# Of the way from chance to 100%: a model below this has learned nothing yet.
-_NEAR_CHANCE = 0.25
 
 
 @dataclass(frozen=True)
@@ -85,8 +82,7 @@ def train(
         photos = choose_photos(options.corruptions, weakest, header.natural if header else {}, side)
         probe = _probe(setup)
         learner = _learner(model, setup, probe, options)
-        if options.weights or not looks_new(_head(learner)):
-            sample_accuracy(setup)
+        from_scratch = starts_from_scratch(setup)
 
         images = _read(setup, options, findings, folder, stack, on_progress)
         recipe = make_recipe(options, threat, photos.records, len(images.trained), side)
@@ -96,13 +92,13 @@ def train(
             classes=setup.labelling.classes,
             images=images.counts,
             recipe=recipe,
-            from_scratch=_at_chance(setup, images),
+            from_scratch=from_scratch,
         )
         training = stack.enter_context(taken_up(folder, training))
         if training.history and (folder / WEIGHTS_NAME).is_file():
             learner.load(read_weights(folder / WEIGHTS_NAME))
         else:
-            history = Trainer(checks, folder / STATE_NAME, from_scratch=training.from_scratch).run(on_progress)
+            history = Trainer(checks, folder / STATE_NAME, from_scratch=from_scratch).run(on_progress)
             export.save_weights(learner, folder / WEIGHTS_NAME)
             write_record(folder, training := training.model_copy(update={"history": history}))
         (folder / STATE_NAME).unlink(missing_ok=True)
@@ -119,10 +115,6 @@ def _learner(model: Any, setup: Setup, probe: Tensor, options: HardenOptions) ->
     if setup.network.copies is not None:
         return onnx_learner(setup, Path(model), probe, group_norm=options.group_norm)
     return torch_learner(setup, probe, group_norm=options.group_norm)
-
-
-def _head(learner: Learner) -> Tensor:
-    return max(reversed(learner.parameters), key=lambda parameter: parameter.ndim > 1)
 
 
 def _read(
@@ -148,16 +140,6 @@ def _read(
     except OSError as error:
         raise InputError(f"Cannot write to {out} ({first_line(error)}): choose another folder.") from None
     return shelve(setup.test, tests, file, options.seed, on_progress)
-
-
-def _at_chance(setup: Setup, images: TrainingImages) -> bool:
-    """Class by class, so that always giving the commonest answer counts for nothing."""
-    model = setup.prepared.model
-    batches = images.held_out_batches(model.batch_size, model.device)
-    answers, labels = map(torch.cat, zip(*((model.logits(x).argmax(1), y) for x, y in batches), strict=True))
-    recall = torch.stack([(answers[labels == label] == label).float().mean() for label in labels.unique()]).mean()
-    chance = 1 / model.class_count
-    return bool(recall < chance + _NEAR_CHANCE * (1 - chance))
 
 
 def _write_models(model: Any, learner: Learner, setup: Setup, probe: Tensor, folder: Path) -> str | None:

@@ -12,7 +12,7 @@ _LEAST_SIZE, _LARGEST_RATE = 0.01, 0.01
 _DECAY = 0.05
 
 
-def looks_new(weight: Tensor) -> bool:
+def _looks_new(weight: Tensor) -> bool:
     """Initial weights are uniform or normal, with a kurtosis of at most 3. Long training gives heavier tails."""
     centred = weight.detach().double() - weight.detach().double().mean()
     kurtosis = float(centred.pow(4).mean() / centred.square().mean().square())
@@ -23,7 +23,7 @@ def make_optimiser(parameters: list[Tensor], rate: float | None, *, from_scratch
     """Each group keeps its "peak" rate. A trained body under a new head is still only fine-tuned."""
     layers = [parameter for parameter in parameters if parameter.ndim > 1]
     rest = [parameter for parameter in parameters if parameter.ndim <= 1]
-    rates = [rate or _own_rate(weight, from_scratch and looks_new(weight)) for weight in layers or rest]
+    rates = [rate or _own_rate(weight, from_scratch and _looks_new(weight)) for weight in layers or rest]
     groups = [
         {"params": [weight], "peak": peak, "weight_decay": _DECAY} for weight, peak in zip(layers, rates, strict=False)
     ]

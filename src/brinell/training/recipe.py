@@ -10,9 +10,11 @@ from brinell.store.natural_records import is_small
 from brinell.store.records import AttackRecord
 from brinell.training.records import PhotoRecord, Recipe
 
+SIGMAS_IN_REACH = 3
+
 _STEPS = {"pgd": 3, "trades": 3, "fgsm": 1}
 _BETA, _SIGMA = 6.0, 0.25
-_EPOCHS, _MOST_EPOCHS, _WANTED_UPDATES = 10, 30, 2000
+_LEAST_EPOCHS, _MOST_EPOCHS, _WANTED_UPDATES = 6, 30, 2500
 _LEAST_BATCH, _WANTED_BATCHES = 16, 100
 _LEAST_CHECKS, _MOST_CHECKS = 8, 20
 # Shares of the training. Interval bounds are so loose at first that they need the longer ramp.
@@ -30,6 +32,8 @@ def choose_threat(options: HardenOptions, earlier: AttackRecord | None, side: in
         eps = 2 * (options.sigma or _SIGMA)
     else:
         eps = headline_eps(earlier.eps, norm, side) if earlier and earlier.norm == norm else usual_eps(norm, side)
+    if options.method == "noise" and eps > SIGMAS_IN_REACH * (options.sigma or _SIGMA):
+        raise InputError(f"Smoothing hardly reaches beyond {SIGMAS_IN_REACH} sigma: raise --sigma, or lower --eps.")
     if not eps:
         raise InputError(
             "The radius cannot be 0: give --eps a larger one, or train without attacks by --method standard."
@@ -42,7 +46,7 @@ def make_recipe(
 ) -> Recipe:
     largest = 128 if is_small(side) else 32
     batch_size = options.batch_size or min(max(images // _WANTED_BATCHES, _LEAST_BATCH), largest)
-    epochs = min(max(math.ceil(_WANTED_UPDATES * batch_size / images), _EPOCHS), _MOST_EPOCHS)
+    epochs = min(max(math.ceil(_WANTED_UPDATES * batch_size / images), _LEAST_EPOCHS), _MOST_EPOCHS)
     return Recipe(
         method=options.method,
         norm=threat[0],
