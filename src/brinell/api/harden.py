@@ -1,6 +1,5 @@
 """brinell.harden"""
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -53,7 +52,7 @@ def harden(
     `options` are those of the command line, and override the TOML file `config`. The same call again resumes.
     """
     settings, folder = read_options(HardenOptions, options, config), Path(out)
-    if isinstance(model, str) and re.match("https?://", model, re.IGNORECASE):
+    if isinstance(model, str) and "://" in model:
         raise InputError("A served model cannot be trained through its URL: give the file or code that it serves.")
     check_folder(folder, train, settings.test)
     refuse_cases(train)

@@ -32,8 +32,8 @@ def conclude_hardening(hardened: Hardened) -> int:
         show_table(table_of(_held_out_rows(training)), [*account(training), _UNTESTED, *closing])
         return DONE
     show_comparison(own.comparison)
-    pages = [f"Comparison: {trial.comparison.page}" for trial in (own, other)]
-    show_table(table_of(_test_rows(training, own, other)), [*account(training), _A_DEGREE, *closing, *pages])
+    page = f"In the other norm: {other.comparison.page}"
+    show_table(table_of(_test_rows(training, own, other)), [*account(training), _A_DEGREE, *closing, page])
     return DONE if all(trial.after.summary.status == "done" for trial in (own, other)) else INCONCLUSIVE
 
 
@@ -80,7 +80,7 @@ def _files(hardened: Hardened) -> list[str]:
     lines = []
     if isinstance(loading.model, str | Path) and loading.model != str(hardened.onnx):
         weights = ["--weights", hardened.weights] if loading.options["weights"] else []
-        lines.append(f"New model: {shlex.join(map(str, [loading.model, *weights]))}")
+        lines.append(f"New model, with the same options as the old: {shlex.join(map(str, [loading.model, *weights]))}")
     elif hardened.model is not None:
         into = (
             "brinell.training.group_norm.with_group_norm(model)" if hardened.training.recipe.group_norm else "the model"

@@ -59,6 +59,8 @@ def taken_up(folder: Path, training: Training) -> Iterator[Training]:
             raise InputError(
                 f"--out holds a training that differs in its {' and '.join(changed)}: choose another folder."
             )
+        for draft in folder.glob(_DRAFTS):
+            draft.unlink()
         write_record(folder, training := training.model_copy(update={"history": stored and stored.history}))
         yield training
     finally:

@@ -36,7 +36,7 @@ from brinell.training.recipe import choose_threat, make_recipe
 from brinell.training.records import Training
 from brinell.training.start import starts_from_scratch
 
-# Odd, so that a graph which only takes batches of some fixed size shows itself.
+# No usual batch size, so that a graph which only takes batches of its own size shows itself.
 _PROBE_IMAGES = 5
 
 
@@ -81,7 +81,7 @@ def train(
         weakest = findings.weakest_first if findings else {}
         photos = choose_photos(options.corruptions, weakest, header.natural if header else {}, side)
         probe = _probe(setup)
-        learner = _learner(model, setup, probe, options)
+        learner = _learner(model, setup, probe, group_norm=options.group_norm)
         from_scratch = starts_from_scratch(setup)
 
         images = _read(setup, options, findings, folder, stack, on_progress)
@@ -98,7 +98,9 @@ def train(
         if training.history and (folder / WEIGHTS_NAME).is_file():
             learner.load(read_weights(folder / WEIGHTS_NAME))
         else:
-            history = Trainer(checks, folder / STATE_NAME, from_scratch=from_scratch).run(on_progress)
+            original = _learner(model, setup, probe, group_norm=False) if options.group_norm else learner
+            start = Checks(make_objective(original, recipe, probe), images, photos).scores()
+            history = Trainer(checks, start, folder / STATE_NAME, from_scratch=from_scratch).run(on_progress)
             export.save_weights(learner, folder / WEIGHTS_NAME)
             write_record(folder, training := training.model_copy(update={"history": history}))
         (folder / STATE_NAME).unlink(missing_ok=True)
@@ -111,10 +113,10 @@ def _probe(setup: Setup) -> Tensor:
     return images.to(setup.network.device)
 
 
-def _learner(model: Any, setup: Setup, probe: Tensor, options: HardenOptions) -> Learner:
+def _learner(model: Any, setup: Setup, probe: Tensor, *, group_norm: bool) -> Learner:
     if setup.network.copies is not None:
-        return onnx_learner(setup, Path(model), probe, group_norm=options.group_norm)
-    return torch_learner(setup, probe, group_norm=options.group_norm)
+        return onnx_learner(setup, Path(model), probe, group_norm=group_norm)
+    return torch_learner(setup, probe, group_norm=group_norm)
 
 
 def _read(

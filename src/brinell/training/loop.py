@@ -21,7 +21,7 @@ from brinell.training.learner import Weights
 from brinell.training.objectives import Lesson
 from brinell.training.optimiser import make_optimiser
 from brinell.training.recipe import Schedule
-from brinell.training.records import Checkpoint, History, Rollback
+from brinell.training.records import Checkpoint, History, Rollback, Scores
 
 _SECONDS_BETWEEN_SAVES = 60
 # The share of the training that the average of the weights looks back over.
@@ -41,7 +41,7 @@ class _Standing:
 
 
 class Trainer:
-    def __init__(self, checks: Checks, file: Path, *, from_scratch: bool) -> None:
+    def __init__(self, checks: Checks, start: Scores, file: Path, *, from_scratch: bool) -> None:
         """Takes up the state in `file`, if there is one."""
         self._checks, self._file = checks, file
         self._learner, self._recipe = checks.objective.learner, checks.objective.recipe
@@ -50,8 +50,12 @@ class Trainer:
             self._learner.parameters, self._recipe.learning_rate, from_scratch=from_scratch
         )
         self._done, self._average = 0, self._learner.weights()
+        # Counters, and masks that hold infinities, have no average.
+        self._averaged = {
+            name for name, tensor in self._average.items() if tensor.is_floating_point() and tensor.isfinite().all()
+        }
         self._order: tuple[int, tuple[Tensor, ...]] = (-1, ())
-        self._standing, self._history = _Standing(self._recipe.steps), History(start=checks.scores())
+        self._standing, self._history = _Standing(self._recipe.steps), History(start=start)
         self._sound = self._snapshot()
         """The last state that passed a check."""
         if file.is_file():
@@ -108,7 +112,7 @@ class Trainer:
         """BatchNorm's statistics are averaged with the weights that they belong to."""
         share = 1 / max(min(_AVERAGED * self._schedule.updates, self._done / 4), 1)
         for name, tensor in self._learner.tensors.items():
-            if tensor.is_floating_point() and tensor.isfinite().all():
+            if name in self._averaged:
                 self._average[name].lerp_(tensor, share)
             else:
                 self._average[name].copy_(tensor)

@@ -6,8 +6,8 @@ import statistics
 import torch
 from torch import Tensor
 
-# A layer's peak rate, as a share of its typical weight.
-_NEW, _TRAINED = 0.2, 0.03
+# A layer's peak rate, as a share of its typical weight, in a network of up to so many layers.
+_NEW, _TRAINED, _SHALLOW = 0.2, 0.03, 4
 _LEAST_SIZE, _LARGEST_RATE = 0.01, 0.01
 _DECAY = 0.05
 
@@ -23,7 +23,9 @@ def make_optimiser(parameters: list[Tensor], rate: float | None, *, from_scratch
     """Each group keeps its "peak" rate. A trained body under a new head is still only fine-tuned."""
     layers = [parameter for parameter in parameters if parameter.ndim > 1]
     rest = [parameter for parameter in parameters if parameter.ndim <= 1]
-    rates = [rate or _own_rate(weight, from_scratch and _looks_new(weight)) for weight in layers or rest]
+    # The changes of all layers add up in the answer.
+    damping = math.sqrt(_SHALLOW / max(len(layers), _SHALLOW))
+    rates = [rate or damping * _own_rate(weight, from_scratch and _looks_new(weight)) for weight in layers or rest]
     groups = [
         {"params": [weight], "peak": peak, "weight_decay": _DECAY} for weight, peak in zip(layers, rates, strict=False)
     ]
