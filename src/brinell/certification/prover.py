@@ -112,7 +112,11 @@ class Prover:
     ) -> tuple[Backward, Tensor | None]:
         """Draw every layer's lines. Returns the clean margins less their rounding, or None as soon as hope is gone."""
         enclosure = self._enclosure(image, eps)
-        backward, (gradients, margin), lost = Backward(self.nodes, enclosure, self._chunks), self._gradients(image, goal), 0.0
+        backward, (gradients, margin), lost = (
+            Backward(self.nodes, enclosure, self._chunks),
+            self._gradients(image, goal),
+            0.0,
+        )
         for index in enclosure.walk():
             tighten(backward, index)
             backward.relax(index)

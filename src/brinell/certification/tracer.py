@@ -109,11 +109,12 @@ class Tracer(TorchDispatchMode):
                 tape.write(outputs.pop(0), step)
             except NoRuleError as error:
                 problem = str(error)
-        constants = {address(value) for value in tree_leaves(given) if isinstance(value, Tensor)} - {
+        # An output in the memory of an operand that was not written to is a view of it.
+        unwritten = {address(value) for value in tree_leaves(given) if isinstance(value, Tensor)} - {
             address(value) for value in tree_leaves(written)
         }
         for output in outputs:
-            if address(output) not in constants:
+            if address(output) not in unwritten:
                 tape.write(output, tape.add_unknown(problem, self._place, sources, output))
         shaped_by_values = torch.Tag.dynamic_output_shape in func.tags and (name != "index" or len(live) > 1)
         return result, shaped_by_values or not all(isinstance(leaf, Tensor) for leaf in leaves)

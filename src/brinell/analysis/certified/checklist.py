@@ -1,11 +1,32 @@
 """What the checklist and the list of gaps say about proof."""
 
+from brinell.analysis.certified.figures import certified_figures
+from brinell.eps import format_eps
 from brinell.store.run import Run
+
+_ONLY_UPPER = "so accuracy under attack is only an upper bound"
 
 
 def certification_answer(run: Run) -> tuple[bool, str]:
-    return False, "No lower bound was proved, so accuracy under attack is only an upper bound."
+    figures = certified_figures(run)
+    if figures.smoothed and figures.smoothed.curve[1].certified:
+        return True, "Smoothing proved a lower bound in L2, for the smoothed classifier and not for this model."
+    if figures.certified is None:
+        advice = "Smoothing proved no radius" if figures.smoothed else "No lower bound was proved"
+        return False, f"{advice}, {_ONLY_UPPER}{'' if figures.smoothed else ': add --certify'}."
+    proved = [point.eps for point in figures.certified.curve if point.eps and point.certified]
+    if proved and figures.certified.proved_by:
+        return True, f"Bounds proved a lower bound on accuracy, up to eps {format_eps(max(proved))}."
+    return False, f"Bounds were asked for and proved nothing, {_ONLY_UPPER}."
 
 
 def certified_gaps(run: Run) -> list[str]:
-    return ["Proof of robustness: an image that survived this search may still be breakable."]
+    figures = certified_figures(run)
+    bounds, left = figures.certified, "an image that survived this search may still be breakable"
+    if figures.smoothed:
+        return [f"Proof about the model without smoothing: {left}."]
+    if bounds and bounds.obstacle:
+        return [f"Proof of robustness, as {bounds.obstacle}: {left}."]
+    if bounds and bounds.proved_by:
+        return ["Images that were neither certified nor broken: they may be either."]
+    return [f"Proof of robustness: {left}."]

@@ -1,14 +1,83 @@
 """Compute this part of the summary."""
 
-from brinell.analysis.certified.layout import CertifiedFigures
-from brinell.analysis.summary import Adversarial
-from brinell.store.run import Run
+from collections import Counter
+from collections.abc import Iterable
+
+import numpy as np
+
+from brinell.analysis.certified.layout import Certified, CertifiedFigures, CertifiedPoint, SmoothedAccuracy
+from brinell.analysis.statistics import share_of
+from brinell.eps import within
+from brinell.errors import some
+from brinell.store import certified_records as records
+from brinell.store.certified_records import BoundsNotes, SmoothingRecord, Verdict, hopeless_text
+from brinell.store.run import Array, Run
 
 
-def certified_figures(run: Run, adversarial: Adversarial | None) -> CertifiedFigures:
-    return CertifiedFigures()
+def certified_figures(run: Run, _adversarial: object = None) -> CertifiedFigures:
+    record = run.header.certify
+    if record is None:
+        return CertifiedFigures()
+    pieces = [piece for piece in run.pieces if piece.stage == records.CERTIFY]
+    passes = sum(piece.passes for piece in pieces)
+    if record.smoothing:
+        return CertifiedFigures(smoothed=_smoothed(run, record.smoothing, passes))
+    return CertifiedFigures(certified=_by_bounds(run, [BoundsNotes(**piece.details) for piece in pieces], passes))
+
+
+def _by_bounds(run: Run, notes: list[BoundsNotes], passes: int) -> Certified:
+    assert run.attacks
+    assert run.header.attack
+    # A graph that fails on one shard is trusted on none.
+    obstacle = next((note.obstacle for note in notes if note.obstacle), None)
+    figures = Certified(
+        curve=[],
+        proved_by={},
+        obstacle=obstacle,
+        given_up=None,
+        checked=sum(note.checked for note in notes),
+        contradictions=[],
+        passes=passes,
+    )
+    if obstacle:
+        return figures
+    proved, verdicts = run.measures[records.PROVED], run.measures[records.PROVED_BY].astype(int)
+    both = (proved > 0) & within(run.attacks.distances, proved)
+    figures.contradictions = [run.clean.names[position] for position in np.flatnonzero(both)]
+    if not both.any():
+        right = (run.clean.predictions == run.clean.labels) & (run.attacks.distances > 0)
+        figures.curve = _curve(np.where(right, proved, -1), run.header.attack.eps)
+        stages = Counter(verdicts[right & (verdicts >= Verdict.INTERVALS)].tolist())
+        figures.proved_by = {Verdict(stage).title: stages[stage] for stage in sorted(stages)}
+        figures.given_up = hopeless_text(notes, float(proved[verdicts >= Verdict.INTERVALS].max(initial=0)))
+    return figures
+
+
+def _smoothed(run: Run, settings: SmoothingRecord, passes: int) -> SmoothedAccuracy:
+    answers = run.measures[records.SMOOTHED_ANSWER]
+    return SmoothedAccuracy(
+        settings=settings,
+        curve=_curve(run.measures[records.SMOOTHED_RADIUS], (0, *settings.radii)),
+        abstained=int((answers < 0).sum()),
+        wrong=int(((answers >= 0) & (answers != run.clean.labels)).sum()),
+        passes=passes,
+    )
+
+
+def _curve(proved: Array, radii: Iterable[float]) -> list[CertifiedPoint]:
+    shares = {eps: share_of(proved >= eps) for eps in radii}
+    return [
+        CertifiedPoint(eps=eps, certified=share.count, accuracy=share.rate, interval=share.interval)
+        for eps, share in shares.items()
+    ]
 
 
 def certified_doubts(figures: CertifiedFigures) -> list[str]:
     """The reasons why the run is inconclusive."""
-    return []
+    both = figures.certified.contradictions if figures.certified else []
+    if not both:
+        return []
+    return [
+        f"ERROR: {len(both):,} image(s) are both certified and broken ({some(both, 3)}), so every certificate of this "
+        "run is withdrawn. Either the model does not compute what was traced, or Brinell has a bug: please report it."
+    ]
