@@ -174,8 +174,6 @@ def test_a_run_that_tested_less_than_its_baseline_cannot_pass(released, options,
     [
         ({}, {"attack": {"effort": "standard"}}, "effort was quick, not standard"),
         ({"model": {"has_gradients": False}}, {}, "had no gradients"),
-        ({"access": "scores"}, {}, "access was scores, not white-box"),
-        (*({"access": "labels", "outsiders": {"labels": n}} for n in (50, 90)), "50 queries per image, not 90"),
         ({}, {"surrogates": [{"name": "twin", "sha256": "0"}]}, "lacked the surrogate twin"),
     ],
 )
@@ -186,6 +184,16 @@ def test_a_weaker_search_cannot_pass_and_a_stronger_one_can(stored, tmp_path, we
     gate = brinell.open_run(stored, baseline=other).gate
     assert (gate.status, reason in gate.reasons[0]) == ("inconclusive", True)
     assert brinell.open_run(other, baseline=stored).gate.passed
+
+
+def test_less_access_or_fewer_queries_cannot_pass(tmp_path):
+    options = QUICK | {"limit": 16, "baseline": tmp_path}
+    run(out=tmp_path, queries=60, **options | {"baseline": None})
+    fewer, outside = run(queries=40, **options).gate, run(access="scores", queries=60, **options).gate
+    assert (fewer.status, outside.status) == ("inconclusive", "inconclusive")
+    assert "queries per image" in fewer.reasons[0]
+    assert "access was scores, not white-box" in outside.reasons[0]
+    assert [change.images for change in fewer.baseline.changes if change.group == "black-box"] == [16, 16]
 
 
 def test_certificates_are_compared_and_cannot_be_left_out(tmp_path):
