@@ -34,7 +34,7 @@ def first_images(shared: Path, name: str, count: int) -> tuple[torch.Tensor, tor
 
 
 def measure(shared: Path, name: str, norm: str, eps: str, count: int, *, attack: bool) -> None:
-    model, (images, labels) = shared / "models" / f"{name}.onnx", first_images(shared, name.split("_")[0], count)
+    model, (images, labels) = shared / "models" / f"{name}.onnx", first_images(shared, name.partition("_")[0], count)
     started = time.process_time()
     result = brinell.certify(model, images, labels, eps, norm=norm)
     seconds = time.process_time() - started

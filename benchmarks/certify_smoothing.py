@@ -2,7 +2,8 @@
 
 python -m benchmarks.certify_smoothing SHARED [--seeds N]
 
-The model is a small CNN, trained here with noise on the MNIST test images after the first 1,000. The first 100 are certified.
+The model is a small CNN, trained here with noise on the MNIST test images after the first 1,000.
+The first 100 are certified.
 """
 
 import argparse

@@ -117,7 +117,9 @@ class _GridSearch:
             for row in self._standing(eps)[:_PILOTS].tolist():
                 image, goal = self._images[row : row + 1], self._goal[row : row + 1]
                 outlooks.append(self.prover.outlook(image, goal, eps))
-                if outlooks[-1] == Verdict.OPEN or self.prover.by_intervals(image, goal, eps):
+                if outlooks[-1] == Verdict.OPEN:
+                    break
+                if outlooks[-1] == Verdict.TOO_LARGE and self.prover.by_intervals(image, goal, eps):
                     break
             else:
                 if outlooks:

@@ -22,9 +22,7 @@ class NoBoundsError(InputError):
     """Bounds cannot be computed for this model."""
 
     def __init__(self, reason: str) -> None:
-        super().__init__(
-            f"Bounds cannot be computed for this model, as {reason}: use method='smoothing' in L2, which takes any model."
-        )
+        super().__init__(f"Bounds cannot be computed for this model, as {reason}: certify it by smoothing instead.")
         self.reason = reason
 
 

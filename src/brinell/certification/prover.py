@@ -68,11 +68,9 @@ class Prover:
         """OPEN if backward bounds are worth their cost, by a forecast that takes a few rows a layer."""
         work = []
         backward, margins = self._walk(image, goal, eps, lambda backward, index: work.append(forecast(backward, index)))
-        if margins is not None:
-            nearest = margins.argmin()[None]
-            loss = backward.loss(len(self.nodes) - 1, Rows(_differences(goal, nearest), self.nodes[-1].shape))
+        hopeful = margins is not None and self._comes_near(backward, goal, margins)
         self._count(backward)
-        if margins is None or not loss < _FORECAST_ERROR * self._limits.hopeless * margins[nearest]:
+        if not hopeful:
             return Verdict.TOO_LOOSE
         return Verdict.TOO_LARGE if sum(work) > self._limits.work else Verdict.OPEN
 
@@ -84,6 +82,14 @@ class Prover:
         verdict = Verdict.TOO_LOOSE if margins is None else self._settle(backward, goal, margins)
         self._count(backward)
         return verdict
+
+    def _comes_near(self, backward: Backward, goal: Goal, margins: Tensor) -> bool:
+        """On a network that was trained for them, intervals beat linear bounds."""
+        if _holds(goal, backward.enclosure.margins(goal.labels)):
+            return True
+        nearest = margins.argmin()[None]
+        loss = backward.loss(len(self.nodes) - 1, Rows(_differences(goal, nearest), self.nodes[-1].shape))
+        return bool(loss < _FORECAST_ERROR * self._limits.hopeless * margins[nearest])
 
     def _settle(self, backward: Backward, goal: Goal, margins: Tensor) -> Verdict:
         top, rivals = len(self.nodes) - 1, goal.wanted[0].nonzero()[:, 0]

@@ -2,7 +2,7 @@
 
 Take any fixed mixture of shares. Its likelihood over that of the true share is a martingale, and so reaches
 1/alpha with a chance of at most alpha, however long one watches (Ville). The shares for which it has not are
-therefore a confidence interval at all times, and for all radii at once. The mixture only decides how quickly it narrows.
+therefore a confidence interval at all times, and for all radii at once. The mixture only sets its pace.
 """
 
 import bisect

@@ -53,7 +53,7 @@ class Smoothed(nn.Module):
 
     @torch.no_grad()
     def predict(self, images: Tensor, alpha: float = DEFAULT_ALPHA) -> Tensor:
-        """Each image's class, or -1 to abstain. It is another class than endless draws would give with a chance of alpha at most."""
+        """Each image's class, or -1 to abstain. With a chance of alpha at most, endless draws would differ."""
         counts, classes = self._count(images)[0].topk(2)
         first, second = counts.long().cpu().numpy().T
         clear = torch.from_numpy(2 * special.bdtr(second, first + second, 0.5) <= alpha).to(classes.device)

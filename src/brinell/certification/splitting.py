@@ -84,7 +84,7 @@ class Splitter:
         return pace > 0 and (worst[-1] - 1) / pace < math.log(self._parts_left / count, _GROWTH)
 
     def _optimise(self, parts: _Parts) -> tuple[Tensor, Tensor]:
-        """Adam on the choices, in place. Returns the least losses, and the last coefficients of the undecided neurons."""
+        """Adam on the choices, in place. Returns the least losses, and the undecided neurons' coefficients."""
         backward, top = self._backward, len(self._backward.nodes) - 1
         point = torch.stack([parts.slopes, parts.prices]).requires_grad_()
         mean, square = torch.zeros_like(point), torch.zeros_like(point)

@@ -94,7 +94,7 @@ class Tape:
         return self.rearranged(steps, memory.as_strided(*_geometry(tensor)), tensor)
 
     def tags(self, steps: Sequence[int]) -> list[Tensor]:
-        """A number from 1 up for each value of these steps. Moving them as the values were moved shows what went where."""
+        """A number from 1 up for each value of these steps. Moved as the values were, they show what went where."""
         tags, start = [], 1
         for step in steps:
             shape = self.steps[step].shape

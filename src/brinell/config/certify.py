@@ -19,7 +19,7 @@ class CertifyOptions(Options):
     certify_method: Annotated[CertifyMethod | None, Word, Flag("METHOD")] = None
     """bounds proves it of the model; smoothing, in L2, of its vote under noise (default: smoothing with --sigma)."""
     sigma: Annotated[float | None, Field(gt=0, le=100)] = None
-    """Smoothing: the standard deviation of the noise, for pixels in [0, 1]. Best the one that the model was trained on."""
+    """Smoothing: the standard deviation of the noise, for pixels in [0, 1]. Best that of the model's training."""
     alpha: Annotated[float | None, Field(gt=0, lt=0.5)] = None
     """Smoothing: the accepted chance that an image's certificate is false (default: 0.001)."""
     draws: Annotated[int | None, Field(gt=0, le=10**9), COUNT] = None
