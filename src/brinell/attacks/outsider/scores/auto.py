@@ -1,23 +1,52 @@
-"""The default search for an attacker who sees scores."""
+"""The default search for an attacker who sees scores.
 
+Like Square, it changes one region at a time and keeps what helps. Unlike Square, it has many kinds of pattern and
+region, and learns from the replies for all its images which of them move this model.
+"""
+
+import torch
 from torch import Tensor
 
 from brinell.attacks.outsider.oracle import Oracle
-from brinell.attacks.outsider.scores.transfer import transfer
-from brinell.attacks.square_moves import moves_for
-from brinell.core.norms import per_image, pick
+from brinell.attacks.outsider.scores.proposals import Proposals
+from brinell.attacks.outsider.scores.standing import Standing
+from brinell.attacks.outsider.scores.transfer import transfer_points
+
+_OPENING_ROUNDS = 4
+_LARGEST_REWARD = 10
 
 
 def search_with_scores(oracle: Oracle, rows: Tensor, eps: Tensor) -> bool:
     """Returns whether it learned from other images."""
-    search, moves = oracle.search, moves_for(oracle.search)
+    going = oracle.going(rows, eps)
+    if not going.any():
+        return False
+    rows, eps = rows[going], eps[going]
+    standing = Standing(oracle, rows, eps)
+    proposals, clean_cost = Proposals(oracle, standing), standing.cost.clone()
+    at = torch.arange(len(rows), device=rows.device)
     if oracle.surrogates:
-        transfer(oracle, rows, eps)
-    change, lowest, tries = moves.first(search.images[rows], eps), search.clean_margin[rows] + float("inf"), 0
-    while (going := oracle.going(rows, eps)).any():
-        rows, eps, change, lowest = rows[going], eps[going], change[going], lowest[going]
-        images = search.images[rows]
-        trial = moves.next(change, 0.3 / (1 + tries / 20), images, eps) if tries else change
-        margin = search.goal[rows].margin(oracle.ask(rows, (images + trial * per_image(eps, images)).clamp(0, 1)))
-        change, lowest, tries = pick(margin < lowest, trial, change), lowest.minimum(margin), tries + 1
-    return False
+        standing.attempt(at, standing.change_to(at, transfer_points(oracle.surrogates, oracle.search, rows, eps)))
+    done, usual = 0, _UsualGain()
+    while len(at := at[oracle.going(rows[at], eps[at])]):
+        opening, so_far = done < _OPENING_ROUNDS, (clean_cost[at] - standing.cost[at]).nan_to_num(0, 0, 0)
+        gain = standing.attempt(at, proposals.next(at, opening=opening))
+        if done == _OPENING_ROUNDS:
+            usual = _UsualGain()
+        # Each opening texture starts afresh, and only the strongest of them counts.
+        gain = (so_far + gain).clamp_min(0).square() if opening else gain.clamp_min(0)
+        proposals.learn(usual.rewards(gain.float().cpu(), done), forget=1 / (4 + done / 2))
+        done += 1
+    return len(rows) > 1 and done > 1
+
+
+class _UsualGain:
+    """Gains shrink as a search goes on, so each is judged beside those of the last tenth of the rounds."""
+
+    def __init__(self) -> None:
+        self._total = self._count = 0.0
+
+    def rewards(self, gains: Tensor, rounds: int) -> Tensor:
+        kept = rounds / (rounds + 10)
+        self._total, self._count = self._total * kept + float(gains.sum()), self._count * kept + len(gains)
+        return (gains * self._count / self._total).nan_to_num(0).clamp_max(_LARGEST_REWARD)

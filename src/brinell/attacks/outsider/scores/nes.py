@@ -1,14 +1,22 @@
 """NES (Ilyas et al. 2018): estimate the gradient from random pairs of queries, and take a step."""
 
+import math
+
 import torch
 from torch import Tensor
 
 from brinell.attacks.outsider.oracle import Oracle
-from brinell.attacks.outsider.scores.slopes import Climb
+from brinell.attacks.outsider.scores.climb import Climb
+
+# The published pairs for each step, and the values in an ImageNet photo. Smaller images need fewer.
+_PAIRS, _VALUES = 50, 3 * 224 * 224
 
 
-def nes(oracle: Oracle, rows: Tensor, eps: Tensor, *, pairs: int = 50, probe: float = 0.1, step: float = 0.2) -> None:
+def nes(
+    oracle: Oracle, rows: Tensor, eps: Tensor, *, pairs: int | None = None, probe: float = 0.1, step: float = 0.2
+) -> None:
     """`probe` is the L2 length of a trial change, and `step` a share of eps."""
+    pairs = pairs or math.ceil(_PAIRS * math.sqrt(oracle.search.images[0].numel() / _VALUES))
     climb = Climb(oracle, rows, eps, probe)
     while len(climb.rows):
         gradient = torch.zeros_like(climb.points)

@@ -1,4 +1,4 @@
-"""Transfer: attack the attacker's own models, with momentum (Dong et al. 2018) and input diversity (Xie et al. 2019)."""
+"""Transfer from the attacker's own models, with momentum (Dong et al. 2018) and input diversity (Xie et al. 2019)."""
 
 from collections.abc import Sequence
 

@@ -23,7 +23,7 @@ class Climb:
 
     def drop_finished(self) -> Tensor:
         """Keep the images that stand and can afford a pair of queries, and say which they were."""
-        kept = self._oracle.going(self.rows, self._eps, 2) & (self._eps > 0)
+        kept = self._oracle.going(self.rows, self._eps, 2)
         if not kept.all():
             self.rows, self._eps, self.points = self.rows[kept], self._eps[kept], self.points[kept]
             self._probe, self._longest = self._probe[kept], self._longest[kept]

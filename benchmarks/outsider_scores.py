@@ -1,0 +1,173 @@
+"""Attacks with scores beside a peer's Square; the exit status is 1 if a target is missed.
+
+Queries are counted from outside, on a wrapped model, and the clean image is each side's first.
+"""
+
+import argparse
+import dataclasses
+import json
+import math
+import statistics
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import torch
+from pyautoattack.square import SquareAttack
+from torch import Tensor, nn
+
+import brinell
+from benchmarks.subjects import Subject, hub_subject, onnx_subject
+from benchmarks.targets import verdict
+from brinell.eps import parse_eps
+
+SAVING, SAVING_WITH_SURROGATES = 2, 5
+ORDERS = {"linf": math.inf, "l2": 2, "l1": 1}
+
+
+class Ledger(nn.Module):
+    """Books each query to the nearest image, and notes when that image was first misclassified within eps."""
+
+    def __init__(self, subject: Subject, eps: float) -> None:
+        super().__init__()
+        self.subject, self.eps = subject, eps
+        self.spent = [0] * len(subject.images)
+        self.needed: list[int | None] = [None] * len(subject.images)
+        self.seconds = 0.0
+
+    @torch.no_grad()
+    def forward(self, points: Tensor) -> Tensor:
+        started, subject = time.process_time(), self.subject
+        logits = subject.forward(points)
+        owners = torch.cdist(points.flatten(1), subject.images.flatten(1)).argmin(1)
+        sizes = (points - subject.images[owners]).flatten(1).double().norm(ORDERS[subject.norm], 1)
+        failed = (sizes <= self.eps * (1 + 1e-4)) & (logits.argmax(1) != subject.labels[owners])
+        for owner, fails in zip(owners.tolist(), failed.tolist(), strict=True):
+            self.spent[owner] += 1
+            if fails and self.needed[owner] is None:
+                self.needed[owner] = self.spent[owner]
+        self.seconds += time.process_time() - started
+        return logits
+
+
+@dataclasses.dataclass(frozen=True)
+class Bill:
+    needed: list[int]
+    """The queries of each broken image."""
+    attacked: int
+    total: int
+    """Every query, those on survivors and a tool's probes included."""
+    overhead: float
+    """CPU seconds outside the model."""
+
+    def __str__(self) -> str:
+        needed = self.needed or [math.nan]
+        return (
+            f"broke {len(self.needed)} of {self.attacked}; queries per failure: mean {statistics.mean(needed):.1f}, "
+            f"median {statistics.median(needed):g}; per attacked image {self.total / self.attacked:.1f}; "
+            f"{self.overhead:.1f} s outside the model"
+        )
+
+
+def billed(subject: Subject, eps: float, attack: Callable[[Ledger], object], *, rechecks: bool = False) -> Bill:
+    """With `rechecks`, queries on an image that is already broken are free: the peer ends by scoring its results."""
+    ledger, started = Ledger(subject, eps).eval(), time.process_time()
+    attack(ledger)
+    overhead = time.process_time() - started - ledger.seconds
+    costs = [(rechecks and needed) or spent for needed, spent in zip(ledger.needed, ledger.spent, strict=True)]
+    return Bill([needed for needed in ledger.needed if needed], len(costs), sum(costs), overhead)
+
+
+def peer_square(subject: Subject, eps: float, queries: int, area: float, cache: Path | None) -> Bill:
+    key = f"{subject.name} {len(subject.images)} {subject.images.sum():.0f} {subject.norm} {eps:.5f} {queries} {area}"
+    known = json.loads(cache.read_text()) if cache and cache.exists() else {}
+    if key not in known:
+        # Its count leaves out the clean image and the starting point.
+        settings = {"n_queries": queries - 2, "eps": eps, "p_init": area, "resc_schedule": False, "device": "cpu"}
+
+        def attack(model: Ledger) -> None:
+            SquareAttack(model, subject.norm.capitalize(), **settings).perturb(subject.images, subject.labels)
+
+        known[key] = dataclasses.asdict(billed(subject, eps, attack, rechecks=True))
+        if cache:
+            cache.write_text(json.dumps(known))
+    return Bill(**known[key])
+
+
+def ours(subject: Subject, eps: float, **options: object) -> Bill:
+    data = subject.images, subject.labels
+    return billed(
+        subject, eps, lambda model: brinell.attack(model, *data, eps, norm=subject.norm, access="scores", **options)
+    )
+
+
+def against_square(bills: Sequence[Bill], peers: Sequence[Bill], saving: int) -> bool:
+    """The peer's best starting size is taken for each figure apart."""
+    broken, most = statistics.mean(len(bill.needed) for bill in bills), max(len(peer.needed) for peer in peers)
+    total, least = statistics.mean(bill.total for bill in bills), min(peer.total for peer in peers)
+    return all(
+        [
+            verdict("Square's success", f"{broken:g} broken against {most}", broken >= most),
+            verdict(f"1/{saving} of Square's queries", f"{least / total:.2f} times fewer", total * saving <= least),
+        ]
+    )
+
+
+def right_when_clean(subject: Subject, first: int) -> Subject:
+    images, labels = subject.images[first:], subject.labels[first:]
+    with torch.no_grad():
+        right = torch.cat([subject.forward(part).argmax(1) for part in images.split(16)]) == labels
+    return dataclasses.replace(subject, images=images[right], labels=labels[right])
+
+
+def make_parser() -> argparse.ArgumentParser:
+    formatter = argparse.ArgumentDefaultsHelpFormatter
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks.outsider_scores", description=__doc__, formatter_class=formatter
+    )
+    parser.add_argument("shared", type=Path, help="the folder with models/ and data/")
+    parser.add_argument("--model", default="cifar10_resnet20_std", help="a name in models/, or timm:NAME")
+    parser.add_argument("--surrogates", nargs="*", default=[], help="the same kinds of name")
+    parser.add_argument("--method", default="auto", help="only auto is held to the target")
+    parser.add_argument("--norm", choices=ORDERS, default="linf", help="the threat")
+    parser.add_argument("--eps", default="8/255", help="the radius")
+    parser.add_argument("--first", type=int, default=0, help="the first image")
+    parser.add_argument("--images", type=int, default=200, help="how many images")
+    parser.add_argument("--queries", type=int, default=1000, help="the most for one image")
+    parser.add_argument("--areas", type=float, nargs="*", default=[0.8, 0.3, 0.1, 0.05], help="Square's starting sizes")
+    parser.add_argument("--seeds", type=int, default=1, help="runs of Brinell")
+    parser.add_argument("--cache", type=Path, help="a JSON file that keeps the peer's results")
+    return parser
+
+
+def main() -> int:
+    given = make_parser().parse_args()
+    torch.set_num_threads(1)
+    eps, count = parse_eps(given.eps, given.norm), given.first + given.images
+
+    def spec(name: str) -> str:
+        return name if ":" in name else str(given.shared / "models" / f"{name}.onnx")
+
+    if ":" in given.model:
+        subject = hub_subject(given.model, given.shared / "data/imagenet/labels.csv", 0, count)
+    else:
+        data = given.shared / "data" / f"{given.model.partition('_')[0]}_test.npz"
+        subject = onnx_subject(Path(spec(given.model)), data, count)
+    subject = right_when_clean(dataclasses.replace(subject, norm=given.norm), given.first)
+
+    peers, bills = [], []
+    for area in given.areas:
+        peers.append(peer_square(subject, eps, given.queries, area, given.cache))
+        print(f"Square from {area:g}: {peers[-1]}", flush=True)
+    options = {"method": given.method, "queries": given.queries, "surrogate": [*map(spec, given.surrogates)]}
+    for seed in range(given.seeds):
+        bills.append(ours(subject, eps, seed=seed, **options))
+        print(f"{given.method}, seed {seed}: {bills[-1]}", flush=True)
+    if given.method != "auto" or not (peers and bills):
+        return 0
+    return int(not against_square(bills, peers, SAVING_WITH_SURROGATES if given.surrogates else SAVING))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
