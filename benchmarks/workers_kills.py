@@ -56,7 +56,7 @@ def main() -> bool:
         assert finish([*command, "--out", whole]) == 0
         seconds = time.monotonic() - started
         while kills < options.kills:
-            out = Path(tempfile.mkdtemp(dir=folder))
+            out, started = Path(tempfile.mkdtemp(dir=folder)), time.monotonic()
             (process := start([*command, "--out", out])).join(moment := dice.uniform(0, seconds))
             process.kill()
             process.join()
@@ -65,6 +65,9 @@ def main() -> bool:
                 kills, same = kills + 1, same + (not changed)
                 reused = brinell.open_run(out).summary.reused
                 print(f"killed at {moment / seconds:4.0%}, {reused:2} pieces reused, differs in: {changed}", flush=True)
+            else:
+                # It finished first, so the machine is less busy than it was.
+                seconds = time.monotonic() - started
     print(f"{same} of {kills} killed runs ended with the results of the unbroken one (target: all)")
     return same == kills
 

@@ -37,7 +37,7 @@ def small_shards(monkeypatch):
 @pytest.mark.parametrize("front", [Rounding(), Noise()], ids=["masked", "random"])
 def test_workers_and_stops_change_no_row(small_shards, front):
     model, data = small_net(6, front)
-    options = CHEAP | {"only": "adversarial,natural", "queries": 200 if isinstance(front, Noise) else 24}
+    options = CHEAP | {"only": "adversarial,natural", "queries": 216 if isinstance(front, Noise) else 24}
     alone = stored(model, data, **options)
     assert stored(model, data, Shuffling(1), **options) == alone
     assert stored_with_stops(model, data, **options) == alone

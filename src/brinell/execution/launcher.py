@@ -3,6 +3,7 @@
 One process imports the libraries and then forks the workers, which costs one import however many they are.
 """
 
+import gc
 import os
 import signal
 import subprocess
@@ -24,17 +25,9 @@ class Launch:
     def __init__(self, count: int, preload: Sequence[str], environment: Mapping[str, str]) -> None:
         self.connections, theirs = zip(*(Pipe() for _ in range(count)), strict=True)
         descriptors = [end.fileno() for end in theirs]
+        python = [sys.executable, "-P", "-W", "ignore::DeprecationWarning"]
         self._process = subprocess.Popen(  # noqa: S603 - this interpreter and this file
-            [
-                sys.executable,
-                "-P",
-                "-W",
-                "ignore::DeprecationWarning",
-                "-m",
-                __name__,
-                ",".join(map(str, descriptors)),
-                *preload,
-            ],
+            [*python, "-m", __name__, ",".join(map(str, descriptors)), *preload],
             stdin=subprocess.PIPE,
             pass_fds=descriptors,
             env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), **environment},
@@ -45,7 +38,8 @@ class Launch:
             end.close()
 
     def close(self) -> None:
-        self._process.communicate()
+        # A byte for each process, since a fork of this one, such as a DataLoader's, may keep the pipe from closing.
+        self._process.communicate(bytes(len(self.connections) + 1))
         for connection in self.connections:
             connection.close()
 
@@ -70,10 +64,14 @@ def _main(descriptors: str, *preload: str) -> None:
     children: list[int] = []
     watcher = threading.Thread(target=_end_with_parent, args=[children], daemon=True)
     watcher.start()
+    # The imports go faster so, and the workers go on sharing their memory.
+    gc.disable()
     for name in preload:
         # The main process explains a missing library.
         with suppress(ImportError):
             import_module(name)
+    gc.freeze()
+    gc.enable()
     connections = [Connection(int(descriptor)) for descriptor in descriptors.split(",")]
     while connections:
         with connections.pop() as own:

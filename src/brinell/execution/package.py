@@ -1,10 +1,12 @@
 """The set-up of a run as a worker gets it: the prepared model and the settings, without the data."""
 
+import hashlib
 import pickle
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib import metadata
+from pathlib import Path
 from typing import Any, NoReturn
 
 import torch
@@ -18,12 +20,26 @@ from brinell.execution import pickling, user_code
 from brinell.execution.crew import CannotShipError
 from brinell.models.isolation import isolated, on_threads, seed_model
 from brinell.models.load import choose_device
-from brinell.models.prepare import model_hash
+from brinell.models.prepare import _batch_size, model_hash
 from brinell.models.trial import gap
 
 _FIX = "or leave out --workers and --cluster"
 # Shares of the largest logit. Another kind of processor rounds differently, above all in half precision or int8.
 _SAME_ANSWERS = 0.05
+
+
+def _own_code() -> str:
+    """Two checkouts may differ and still have one version number."""
+    sources = (file.read_text(encoding="utf-8") for file in sorted(Path(__file__).parents[1].rglob("*.py")))
+    return hashlib.sha256("".join(sources).encode()).hexdigest()[:8]
+
+
+# Taken on import: a worker keeps its code when the files are upgraded under it.
+_VERSIONS = {
+    "Brinell": f"{metadata.version('brinell')} (code {_own_code()})",
+    "Python": f"{sys.version_info.major}.{sys.version_info.minor}",
+    "torch": torch.__version__.partition("+")[0],
+}
 
 
 @dataclass(frozen=True)
@@ -39,7 +55,7 @@ def pack(setup: Setup) -> bytes:
     movable = isinstance(setup.network.forward, nn.Module) or setup.network.copies is not None
     wanted = None if movable and setup.config.cluster and not setup.config.device else device.type
     content = ship((setup, _hash(setup), images, _answers(setup, images)))
-    return pickle.dumps((_versions(), str(device), wanted, setup.config.threads, content))
+    return pickle.dumps((_VERSIONS, str(device), wanted, setup.config.threads, content))
 
 
 def ship(thing: Any) -> bytes:
@@ -55,9 +71,11 @@ def ship(thing: Any) -> bytes:
 def unpack(package: bytes) -> Opened:
     """Refuses to give a model other than the one that was packed."""
     versions, origin, wanted, threads, content = pickle.loads(package)  # noqa: S301 - from the main process
-    for name, ours in _versions().items():
+    for name, ours in _VERSIONS.items():
         if ours != versions[name]:
-            raise CannotShipError(f"A worker has {name} {ours}, and this run {versions[name]}: install the same there.")
+            raise CannotShipError(
+                f"A worker has {name} {ours}, and this run {versions[name]}: install the same there, and restart it."
+            )
     user_code.uninstall()
     try:
         with on_threads(threads):
@@ -73,12 +91,10 @@ def unpack(package: bytes) -> Opened:
         raise CannotShipError(
             f"On a worker the model has other weights or gives other answers: install the same libraries there, {_FIX}."
         )
+    model = setup.prepared.model
+    if model.device.type != torch.device(origin).type and not setup.config.batch_size:
+        model.batch_size = _batch_size(images.to(model.device))
     return Opened(setup, torch.device(origin))
-
-
-def _versions() -> dict[str, str]:
-    python = f"{sys.version_info.major}.{sys.version_info.minor}"
-    return {"Brinell": metadata.version("brinell"), "Python": python, "torch": torch.__version__.partition("+")[0]}
 
 
 def _hash(setup: Setup) -> str:
