@@ -66,7 +66,8 @@ def test_finds_that_widening_does_not_end_make_the_run_inconclusive(lazy_engine)
     summary = evaluate(Linear(count=200)).summary
     audit = summary.adversarial.audit
     assert summary.status == "inconclusive"
-    assert summary.adversarial.curve[0].broken == audit.found_before_widening + audit.found
+    by_queries = summary.black_box.beside_white_box.only_black_box
+    assert summary.adversarial.curve[0].broken == audit.found_before_widening + audit.found + by_queries
 
 
 def test_thorough_adds_autoattack_on_the_survivors(lazy_engine):

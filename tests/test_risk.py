@@ -136,7 +136,8 @@ def verdict_of(model, **options):
     [
         ({}, "low", "within the default floor of 80%"),
         ({"eps": 0.05}, "high", "the public (assumed"),
-        ({"eps": 0.05, "exposure": "partner"}, "high", "black-box attack, which was not measured"),
+        ({"eps": 0.05, "exposure": "partner"}, "high", "Under black-box attack at eps 0.05, 0 of 24"),
+        ({"eps": 0.05, "exposure": "partner", "effort": "quick"}, "high", "black-box attack, which was not measured"),
         ({"eps": 0.05, "exposure": "internal"}, "low", "Low risk for internal use."),
         ({"floor": 0.95}, "unproven", "too close to your floor of 95%"),
         ({"effort": "quick", "exposure": "internal"}, "unproven", "only a quick screen"),

@@ -12,9 +12,11 @@ import torch
 from torch import Tensor
 
 from brinell.attacks.lineup import Outcome, run_attacks
+from brinell.attacks.named.catalogue import Method, built_in
 from brinell.attacks.named.queried import Queried
 from brinell.attacks.threat import AUTO, Threat, is_auto, make_threat
 from brinell.config import Config, make_config
+from brinell.config.fields import specs
 from brinell.config.outsider import OutsiderOptions
 from brinell.config.served import ServedOptions
 from brinell.core.batch import as_images, as_labels, as_tensor, derive_seed, shards
@@ -132,7 +134,7 @@ def _configure(given: Mapping[str, Any], options: Mapping[str, Any]) -> tuple[Co
     """Options that are not Brinell's are the settings of the named attack."""
     ours = {name: value for name, value in options.items() if name in _OPTIONS}
     settings = {name: value for name, value in options.items() if name not in ours}
-    if "queries" in ours and _is_plugin(given["attacks"]):
+    if "queries" in ours and "access" not in ours and _has_own_queries(given["attacks"]):
         settings["queries"] = ours.pop("queries")
     if ours.get("confidence") is not None and not any(ours.get(name) is not None for name in _THREAT_OPTIONS[1:-1]):
         ours["criterion"] = "confidence"
@@ -146,8 +148,10 @@ def _configure(given: Mapping[str, Any], options: Mapping[str, Any]) -> tuple[Co
     return config, settings
 
 
-def _is_plugin(method: Any) -> bool:
-    return callable(method) or (isinstance(method, str) and ".py:" in method)
+def _has_own_queries(method: Any) -> bool:
+    """For one attack that is no outsider's, such as autoattack or a plug-in, `queries` is a setting of its own."""
+    named = specs(method)
+    return len(named) == 1 and not is_auto(named[0]) and not issubclass(built_in(named[0]) or Method, Queried)
 
 
 def _fit_limit(threat: Threat, network: Network, count: int) -> Threat:

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from brinell.attacks.named.method import Count, name_of
+from brinell.attacks.named.method import Count, Positive, name_of
 from brinell.attacks.named.queried import Queried
 from brinell.attacks.outsider.labels.auto import search_with_labels
 from brinell.attacks.outsider.labels.hop_skip_jump import hop_skip_jump
@@ -11,7 +11,7 @@ from brinell.attacks.outsider.oracle import Oracle
 from brinell.attacks.outsider.scores.auto import search_with_scores
 from brinell.attacks.outsider.scores.bandits import bandits
 from brinell.attacks.outsider.scores.nes import nes
-from brinell.attacks.outsider.scores.transfer import transfer
+from brinell.attacks.outsider.scores.transfer import STEPS, transfer
 from brinell.core.goal import Goal
 from brinell.core.model import Model
 from brinell.core.norms import Norm
@@ -20,16 +20,22 @@ from brinell.errors import InputError
 
 class Nes(Queried):
     family = "nes"
+    pairs: Count | None = None
+    probe: Positive = 0.1
+    step: Positive = 0.2
 
     def describe(self, norm: Norm | str) -> str:
         return f"NES, steps along a gradient estimated from pairs of random probes: up to {self.queries:,} queries."
 
     def spend(self, oracle: Oracle, rows: Tensor, eps: Tensor) -> None:
-        nes(oracle, rows, eps)
+        nes(oracle, rows, eps, pairs=self.pairs, probe=self.probe, step=self.step)
 
 
 class Bandits(Queried):
     family = "bandits"
+    tiles: Count = 50
+    probe: Positive = 0.1
+    step: Positive = 0.2
 
     def describe(self, norm: Norm | str) -> str:
         return (
@@ -37,17 +43,18 @@ class Bandits(Queried):
         )
 
     def spend(self, oracle: Oracle, rows: Tensor, eps: Tensor) -> None:
-        bandits(oracle, rows, eps)
+        bandits(oracle, rows, eps, tiles=self.tiles, probe=self.probe, step=self.step)
 
 
 class Transfer(Queried):
     family, needs_scores = "transfer", False
+    steps: Count = STEPS
 
     def describe(self, norm: Norm | str) -> str:
-        return "Transfer from the surrogates, with momentum and input diversity: one query at each radius."
+        return f"Transfer from the surrogates, by {self.steps:,} steps with momentum and input diversity."
 
     def spend(self, oracle: Oracle, rows: Tensor, eps: Tensor) -> None:
-        transfer(oracle, rows, eps)
+        transfer(oracle, rows, eps, steps=self.steps)
 
 
 class Rays(Queried):

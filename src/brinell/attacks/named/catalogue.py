@@ -23,7 +23,7 @@ from brinell.attacks.named.random_search import SquareAttack
 from brinell.errors import InputError, first_line
 from brinell.models.factory import import_name
 
-__all__ = ["BUILT_IN", "ENTRY_POINTS", "Method", "resolve"]
+__all__ = ["BUILT_IN", "ENTRY_POINTS", "Method", "built_in", "resolve"]
 
 ENTRY_POINTS = "brinell.attacks"
 BUILT_IN: dict[str, type[Method]] = {
@@ -47,13 +47,18 @@ def resolve(spec: str | Callable[..., Any], /, **settings: Any) -> Method:
         return _plugin(import_name(Path(match[1]), match[2]), match[2], _literals(_typed(match[3])) | settings)
     name, _, typed = spec.partition(":")
     key = _canonical(name)
-    if method := BUILT_IN.get(_ALIASES.get(key, key)):
-        return _built_in(method, _typed(typed) | settings)
+    if method := built_in(spec):
+        return _with_settings(method, _typed(typed) | settings)
     installed = {_canonical(entry.name): entry for entry in entry_points(group=ENTRY_POINTS)}
     if key in installed:
         return _plugin(_load(installed[key]), installed[key].name, _literals(_typed(typed)) | settings)
     names = ", ".join(["auto", *BUILT_IN, *sorted(installed.keys() - BUILT_IN.keys())])
     raise InputError(f"There is no attack {name!r}: use one of {names}, or file.py:function.")
+
+
+def built_in(spec: object) -> type[Method] | None:
+    key = _canonical(spec.partition(":")[0]) if isinstance(spec, str) else ""
+    return BUILT_IN.get(_ALIASES.get(key, key))
 
 
 def _canonical(name: str) -> str:
@@ -70,7 +75,7 @@ def _typed(text: str | None) -> dict[str, Any]:
     return settings
 
 
-def _built_in(method: type[Method], settings: dict[str, Any]) -> Method:
+def _with_settings(method: type[Method], settings: dict[str, Any]) -> Method:
     settings = {key.lower(): _canonical(value) if isinstance(value, str) else value for key, value in settings.items()}
     _refuse_unknown(method.family, settings, sorted(method.model_fields, key=GivesUp.model_fields.__contains__))
     try:

@@ -9,6 +9,7 @@ import itertools
 import math
 import random
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -105,7 +106,9 @@ class _Walk:
         self.far = walker.aim
         while self.far < self._norm.diameter(walker.image):
             choices = Choices(self.habits)
-            direction = self._norm.steepest(self.patterns.draw(choices, 0, walker.image) if hint is None else hint)
+            direction = self._norm.steepest(
+                self.patterns.draw(choices, 0, lambda: walker.image) if hint is None else hint
+            )
             self.far *= 1 if hint is None else _OPENING_GROWTH
             fooled = yield from self._fools(direction, self.far)
             choices.gained(fooled / 2)
@@ -124,7 +127,7 @@ class _Walk:
             self.near = max(self.far * math.exp(-step), aim if aim < self.far else 0)
             if not (yield from self._fools(direction, self.near)):
                 break
-            self.far, step = self.near, step * (2 if done else 1)
+            self.far, step = self.near, min(step * (2 if done else 1), 1)
         while self.far > self.near * math.exp(1.01 * width) > 0:
             yield from self._halve(direction)
         self.width = min(max(width * (1.2 if done else 0.85), _NARROWEST), _WIDEST)
@@ -141,15 +144,14 @@ class _Walk:
         """In L-inf a window takes a pattern's signs. Otherwise the pattern is added, and failing that taken away."""
         window = self._window(choices, stage)
         reverse = choices.pick(("reverse", stage), (False, False, False, True))
-        pattern = -direction if reverse else self.patterns.draw(choices, stage, self._point(direction, self.near))
+        at = partial(self._point, direction, self.near)
+        pattern = -direction[window] if reverse else self.patterns.draw(choices, stage, at)[window]
         if self._in_linf:
-            other = direction.clone()
-            other[window] = pattern[window].sign().where(pattern[window] != 0, -direction[window])
-            if torch.equal(other, direction):
-                other[window] *= -1
+            other, signs = direction.clone(), (pattern > 0) * 2.0 - 1
+            other[window] = -signs if bool((signs == direction[window]).all()) else signs
             return [other]
         step = torch.zeros_like(direction)
-        step[window] = pattern[window]
+        step[window] = pattern
         step = self._norm.unit(step) * choices.pick(("step", stage), _STEPS)
         return [self._norm.unit(direction + step), self._norm.unit(direction - step)]
 

@@ -7,7 +7,9 @@ from typing import TypeVar
 
 _Option = TypeVar("_Option")
 # An option starts with this many average results to its name, and is drawn by this power of its mean gain.
-_PRIOR, _GREED = 15, 3
+_PRIOR, _GREED = 15, 1.5
+# Some options pay only together. So this share of proposals copies a recent winner, and changes a few of its choices.
+_COPIED, _CHANGED, _RECENT = 0.4, 0.25, 200
 
 
 @dataclass
@@ -26,26 +28,31 @@ class Habits:
     dice: random.Random
     tallies: dict[Hashable, _Tally] = field(default_factory=dict)
     """By question."""
+    winners: list[dict[Hashable, int]] = field(default_factory=list)
 
 
-@dataclass
 class Choices:
     """Those behind one proposal. They share what it gains."""
 
-    habits: Habits
-    _made: list[tuple[_Tally, int]] = field(default_factory=list)
-
-    @property
-    def dice(self) -> random.Random:
-        return self.habits.dice
+    def __init__(self, habits: Habits) -> None:
+        self._habits, self.dice = habits, habits.dice
+        self._made: dict[Hashable, int] = {}
+        copies = habits.winners and self.dice.random() < _COPIED
+        self._model = self.dice.choice(habits.winners[-_RECENT:]) if copies else {}
 
     def pick(self, question: Hashable, options: Sequence[_Option]) -> _Option:
-        tally = self.habits.tallies.setdefault(question, _Tally([0.0] * len(options), [0] * len(options)))
-        (index,) = self.dice.choices(range(len(options)), tally.weights())
-        self._made.append((tally, index))
-        return options[index]
+        tallies = self._habits.tallies
+        if question not in tallies:
+            tallies[question] = _Tally([0.0] * len(options), [0] * len(options))
+        if question in self._model and self.dice.random() > _CHANGED:
+            self._made[question] = self._model[question]
+        else:
+            (self._made[question],) = self.dice.choices(range(len(options)), tallies[question].weights())
+        return options[self._made[question]]
 
     def gained(self, gain: float) -> None:
-        for tally, index in self._made:
-            tally.gains[index] += gain
-            tally.tries[index] += 1
+        for question, index in self._made.items():
+            self._habits.tallies[question].gains[index] += gain
+            self._habits.tallies[question].tries[index] += 1
+        if gain:
+            self._habits.winners.append(self._made)

@@ -21,10 +21,10 @@ class Patterns:
     walker: Walker
     surrogates: Sequence[Model]
 
-    def draw(self, choices: Choices, stage: int, at: Tensor) -> Tensor:
-        """`at` is the point that the search has reached."""
+    def draw(self, choices: Choices, stage: int, at: Callable[[], Tensor]) -> Tensor:
+        """`at` gives the point that the search has reached."""
         kinds: list[Callable[[Choices], Tensor]] = [self._wave, self._flat, self._own_detail, self._other_detail]
-        kinds += [self._earlier_failure, *[lambda choices: self._guess(choices, at)] * bool(self.surrogates)]
+        kinds += [self._earlier_failure, *[lambda choices: self._guess(choices, at())] * bool(self.surrogates)]
         return choices.pick(("kind", stage), kinds)(choices)
 
     def _wave(self, choices: Choices) -> Tensor:

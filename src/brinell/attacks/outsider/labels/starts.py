@@ -2,6 +2,7 @@
 
 import itertools
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -11,13 +12,14 @@ _NOISE_FIRST = 2
 _BLOCKS = (1, 2, 4, 8, 16)
 
 
-def other_image(walker: Walker) -> Tensor | None:
+def _other_image(walker: Walker) -> Tensor | None:
     """The nearest of the other images that got a wanted answer. Their answers are known, so it costs no query."""
     search = walker.search
     same_goal = search.goal[search.ceiling.new_full((len(search.images),), walker.row)]
     wanted = same_goal.reached(search.clean_logits) & search.clean_logits.isfinite().any(1)
-    candidates = search.images[wanted]
-    return candidates[search.norm.size(candidates - walker.image).argmin(), None] if len(candidates) else None
+    sizes = search.norm.size(search.images - walker.image)
+    usable = wanted & (sizes > 0)
+    return search.images[sizes.where(usable, torch.inf).argmin(), None] if usable.any() else None
 
 
 def far_failure(walker: Walker) -> Asking[Tensor]:
@@ -25,12 +27,14 @@ def far_failure(walker: Walker) -> Asking[Tensor]:
     for _ in range(0 if walker.search.goal.aimed else _NOISE_FIRST):
         if (yield from fools(noise := walker.uniform(*walker.image.shape))):
             return noise
-    if (other := other_image(walker)) is not None:
+    if (other := _other_image(walker)) is not None:
+        if walker.size(other) <= walker.aim:
+            yield other
         return other
     _, channels, *size = walker.image.shape
-    for blocks in itertools.cycle((*_BLOCKS, max(size))):
-        colours = functional.interpolate(walker.uniform(1, channels, blocks, blocks), size)
+    sides = itertools.cycle((*_BLOCKS, max(size)))
+    while True:
+        colours = functional.interpolate(walker.uniform(1, channels, side := next(sides), side), size)
         for point in (colours, colours.round()):
             if (yield from fools(point)):
                 return point
-    raise AssertionError
