@@ -1,4 +1,7 @@
-"""Tell running out of memory from a model's other errors."""
+"""Keep a run inside the memory that there is."""
+
+import ctypes
+import sys
 
 import torch
 
@@ -16,6 +19,12 @@ def out_of_memory(error: BaseException | None) -> bool:
         return False
     named = isinstance(error, torch.OutOfMemoryError) or any(words in str(error) for words in _WORDS)
     return named or out_of_memory(error.__cause__)
+
+
+def return_free_memory() -> None:
+    """glibc keeps the gaps that tensors of many sizes leave in its heap, and over a long run they add up."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def halved(batch_size: int, error: BaseException) -> int:

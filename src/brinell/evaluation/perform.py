@@ -3,7 +3,7 @@
 import time
 
 from brinell.core.batch import Batch, derive_seed
-from brinell.core.memory import halved, out_of_memory
+from brinell.core.memory import halved, out_of_memory, return_free_memory
 from brinell.evaluation.setup import Setup
 from brinell.evaluation.so_far import SoFar
 from brinell.evaluation.task import Digests, Task, Work
@@ -35,4 +35,5 @@ def perform(setup: Setup, task: Task, batch: Batch, digests: Digests, so_far: So
     finally:
         model.batch_size = usual
     piece.passes, piece.seconds = model.passes - passes, time.perf_counter() - started
+    return_free_memory()
     return piece
