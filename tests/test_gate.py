@@ -129,7 +129,8 @@ def test_a_baseline_with_another_threat_or_other_images_is_refused(released, tmp
         run(out=tmp_path / "run", baseline=released, **FULL | {"eps": "3/255"})
     assert not (tmp_path / "run").exists()
     with pytest.raises(brinell.InputError, match="differ in their images"):
-        run(data=(MODEL.images.flip(3), MODEL.labels), baseline=released, only="ood")
+        run(data=(MODEL.images.flip(3), MODEL.labels), baseline=released, only="ood", out=tmp_path / "run")
+    assert not (tmp_path / "run").exists()
 
 
 def test_a_regression_fails_the_gate_also_after_the_baseline_has_gone(cli, stored, tmp_path):
@@ -221,6 +222,13 @@ def test_a_pass_does_not_outlive_a_command_that_does_not_finish(cli, stored):
     assert junit(stored) == {"The run is conclusive": "error"}
     assert "did not finish" in (stored / "summary.md").read_text()
     assert not (stored / "summary.json").exists()
+
+
+def test_a_pass_does_not_outlive_a_refused_run_of_another_model(stored):
+    brinell.open_run(stored, min_clean_accuracy=0.5).write_report()
+    with pytest.raises(brinell.InputError, match="differs in its model"):
+        run(shaken(MODEL), out=stored, min_clean_accuracy=0.5, **FULL)
+    assert junit(stored) == {"The run is conclusive": "error"}
 
 
 def test_the_shifted_set_is_held_against_the_baselines(tmp_path):

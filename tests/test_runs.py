@@ -35,7 +35,7 @@ def test_evaluate_writes_the_run(cli, arguments, linear, tmp_path):
     assert status == 0
     assert "40 of 40" in output
     assert {file.name for file in (tmp_path / "run").iterdir()} == {
-        *("images.csv", "report.html", "run.log", "run.sqlite", "summary.json")
+        *("images.csv", "junit.xml", "report.html", "run.log", "run.sqlite", "summary.json", "summary.md")
     }
     curve = {point["eps"]: point["robust"] for point in summary["adversarial"]["curve"]}
     assert curve == {eps: (linear.distances > eps).sum() for eps in curve}

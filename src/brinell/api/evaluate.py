@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from brinell.config import make_config
 from brinell.execution.staffing import Staffing
 from brinell.progress import OnProgress, silent
+from brinell.report.files import withdraw_pass
 from brinell.store.database import check_run_folder
 
 if TYPE_CHECKING:
@@ -28,7 +29,10 @@ def evaluate(
     `options` are those of the command line, and override the TOML file `config`.
     The same call again resumes the run.
     """
-    settings, folder = make_config(options, config), None if out is None else Path(out)
+    folder = None if out is None else Path(out)
+    if folder:
+        withdraw_pass(folder)
+    settings = make_config(options, config)
     if folder:
         check_run_folder(folder)
     with closing(Staffing(settings, model)) as staffing:

@@ -10,25 +10,17 @@ from brinell.config.gate import LimitOptions
 from brinell.store.records import Header
 from brinell.store.version import pack
 
-Images = tuple[Mapping[str, Sequence[bytes]], Sequence[int]]
-"""Each set's digests by its name, and the test set's labels."""
 
-
-def with_gate(header: Header, config: Config, images: Images | None = None) -> Header:
-    """Add the limits. Whatever would make the gate meaningless is refused here, before any work.
-
-    Without `images`, other images than the baseline's are refused only once the run has stored them.
-    """
+def with_gate(header: Header, config: Config, digests: Mapping[str, Sequence[bytes]], labels: Sequence[int]) -> Header:
+    """Add the limits. Whatever would make the gate meaningless is refused here, before any work."""
     baseline = open_baseline(config.baseline) if config.baseline else None
     # Only the settings of the shifted set's own run say that it has none. The main run's gate covers both.
     is_shifted = config.shifted is None and "shifted" in config.model_fields_set
     if baseline and (old := baseline.shifted if is_shifted else baseline.run):
         with refusing_mismatch(f"{'the shifted set of ' * is_shifted}the baseline {baseline.name}", "this run"):
             check_settings(old.header, header)
-            if images:
-                digests, labels = images
-                check_images(old, header, digests[""], labels)
-                match_unknown_sets(old, {name: digests[name] for name in header.ood})
+            check_images(old, header, digests[""], labels)
+            match_unknown_sets(old, {name: digests[name] for name in header.ood})
     if is_shifted:
         return header
     limits = LimitOptions(**config.model_dump(include=set(LimitOptions.model_fields)))

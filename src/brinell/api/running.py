@@ -48,7 +48,7 @@ def run(
             store.begin(part.header)
         with _logging_to(folder):
             for part, store in zip(parts, stores, strict=True):
-                log.info("Started: %s", part.header.model_dump_json(exclude={"classes", "costs"}))
+                log.info("Started: %s", part.header.model_dump_json(exclude={"classes", "costs", "baseline"}))
                 announce_queries(part.setup)
                 part.fill(store, staffing, cores)
                 keep_cases(part.setup, store, part.on_progress)
@@ -77,7 +77,8 @@ class _Part:
     def read(cls, setup: Setup, folder: Path | None, on_progress: OnProgress) -> "_Part":
         digests = read_digests(setup, on_progress)
         right, tried = sample_accuracy(setup)
-        header = with_gate(make_header(setup, digests, piece_count(setup)), setup.config)
+        labels = [*map(setup.test.label, range(len(setup.test)))]
+        header = with_gate(make_header(setup, digests, piece_count(setup)), setup.config, digests, labels)
         return cls(setup, folder, on_progress, digests, header, right / tried)
 
     def fill(self, store: Store, staffing: Staffing, cores: int) -> None:

@@ -6,10 +6,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from brinell.data.class_list import read_class_list
-from brinell.data.source import Source
 from brinell.errors import InputError, some
+
+if TYPE_CHECKING:
+    # It imports torch, which reading the costs of a stored run must not need.
+    from brinell.data.source import Source
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,7 @@ def read_classes(given: Path | Sequence[str], count: int, encoding: str = "utf-8
     return tuple(names)
 
 
-def match_labels(source: Source, count: int, names: Sequence[str] | None, ids: Sequence[str] | None) -> Labelling:
+def match_labels(source: "Source", count: int, names: Sequence[str] | None, ids: Sequence[str] | None) -> Labelling:
     """Names win over numbers, so that folders "0" to "11" follow a class list in any order."""
     assert source.labels is not None
     raw = source.labels

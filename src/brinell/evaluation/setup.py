@@ -1,7 +1,7 @@
 """Fit a model and its data together, refusing what does not fit."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,12 +16,12 @@ from brinell.attacks.threat import Threat, make_threat
 from brinell.config import Config
 from brinell.core.memory import halved, out_of_memory
 from brinell.data.classes import Labelling, find_class, match_labels, read_classes
-from brinell.data.costs import read_costs
 from brinell.data.image_set import ImageSet
 from brinell.data.selection import choose, open_source
 from brinell.data.shaping import Shaping, shape_of
 from brinell.data.source import Source
-from brinell.errors import InputError, printable
+from brinell.errors import InputError
+from brinell.evaluation.costs import costs_for
 from brinell.evaluation.detectors import NO_FEATURES, NO_TRAINING, Detectors, Fitting, line_up
 from brinell.evaluation.unknown_sets import TRAINING, CopySearch, generated_sets
 from brinell.models.features import find_tap
@@ -31,7 +31,7 @@ from brinell.models.load import load_network
 from brinell.models.network import Network, RawForward
 from brinell.models.prepare import PROBE_IMAGES, Prepared, model_hash, prepare
 from brinell.store.records import ModelRecord
-from brinell.store.risk_records import ANY, SEVERITIES, Costs
+from brinell.store.risk_records import Costs
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ def set_up(model: Any, data: Any, config: Config, folder: Path | None = None) ->
         any_size = dataclasses.replace(shaping, resize_pictures=True)
         ood = {name: ImageSet(other, choose(other, config.limit), any_size) for name, other in unknown.items()}
         threat = make_threat(config, prepared.model, lambda given: find_class(given, labelling.classes))
-        costs = _costs(config, labelling)
+        costs = costs_for(config, labelling.classes)
         test = dataclasses.replace(test, labels=labelling.labels)
         train = ImageSet(training, choose(training, None), any_size) if training else None
         detectors = None
@@ -107,16 +107,6 @@ def set_up(model: Any, data: Any, config: Config, folder: Path | None = None) ->
             detectors = line_up(prepared, _fitting(network, modules, prepared, labelling, train, config))
         copies = CopySearch(test, train) if train else None
         yield Setup(config, network, modules, prepared, record, labelling, threat, costs, test, ood, detectors, copies)
-
-
-def _costs(config: Config, labelling: Labelling) -> Costs | None:
-    given = config.costs
-    if given is None:
-        if config.severe_limit is not None:
-            raise InputError("--severe-limit needs to know which errors are severe: add --costs FILE.")
-        return None
-    listed = read_costs(given, labelling.classes, SEVERITIES, ANY)
-    return Costs(source="the run's settings" if isinstance(given, Mapping) else printable(str(given)), listed=listed)
 
 
 def _open_training(config: Config, stack: ExitStack) -> Source | None:
