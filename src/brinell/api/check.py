@@ -13,7 +13,7 @@ from brinell.evaluation.risk_stage import risk_header
 from brinell.evaluation.sanity import try_some_images
 from brinell.evaluation.served_stage import Queries, served_seconds
 from brinell.evaluation.setup import Setup, set_up
-from brinell.evaluation.shifted import for_shifted_set
+from brinell.evaluation.shifted import set_up_shifted
 from brinell.store.records import ModelRecord
 from brinell.store.risk_records import Costs
 
@@ -50,8 +50,7 @@ def check(model: Any, data: Any, *, config: str | Path | None = None, **options:
         correct, tried = try_some_images(setup)
         seconds, queries = _costs(setup, correct / tried)
         if setup.config.shifted is not None:
-            again = setup.network if setup.network.service else model
-            with set_up(again, setup.config.shifted, for_shifted_set(setup)) as shifted:
+            with set_up_shifted(model, setup) as shifted:
                 more_seconds, more_queries = _costs(shifted, operator.truediv(*try_some_images(shifted)))
             seconds, queries = seconds + more_seconds, queries and more_queries and queries + more_queries
         remarks = [*setup.test.source.notes, tiny_eps_note(setup.config.eps, setup.config.norm)]

@@ -16,7 +16,7 @@ from brinell.evaluation.plan import piece_count
 from brinell.evaluation.sanity import sample_accuracy
 from brinell.evaluation.served_stage import announce_queries, record_queries
 from brinell.evaluation.setup import Setup, set_up
-from brinell.evaluation.shifted import for_shifted_set
+from brinell.evaluation.shifted import set_up_shifted
 from brinell.evaluation.task import Digests
 from brinell.execution.crew import CannotShipError
 from brinell.execution.rounds import read_digests, run_rounds
@@ -38,7 +38,7 @@ def run(
         cores = stack.enter_context(on_threads(settings.threads))
         setups = [stack.enter_context(set_up(model, data, settings, folder))]
         if settings.shifted is not None:
-            setups.append(stack.enter_context(set_up(model, settings.shifted, for_shifted_set(setups[0]), folder)))
+            setups.append(stack.enter_context(set_up_shifted(model, setups[0])))
         # Whatever can be refused is refused before anything is written.
         parts = [_Part.read(setup, *where) for setup, where in zip(setups, _places(folder, on_progress), strict=False)]
         stores = [stack.enter_context(open_store(part.folder, write=True)) for part in parts]
@@ -52,6 +52,7 @@ def run(
                 announce_queries(part.setup)
                 part.fill(store, staffing, cores)
                 keep_cases(part.setup, store, part.on_progress)
+            for part, store in zip(parts, stores, strict=True):
                 record_queries(part.setup, store)
             staffing.close()
             results = Results.of(folder, *map(read_run, stores))

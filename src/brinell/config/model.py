@@ -24,6 +24,8 @@ def _known_encoding(name: str) -> str:
 class ModelOptions(Options):
     weights: Annotated[Path | None, FILE] = None
     """A state dict (.safetensors, .pt) for a file.py:factory, timm or torchvision model."""
+    trust: bool = False
+    """Load a whole pickled, TorchScript or .pt2 model. Such a file can run any code."""
     classes: Annotated[Path | tuple[str, ...] | None, FILE] = None
     """A text file with one class name per line, or names such as dog,cat; in the order of the outputs."""
     encoding: Annotated[str, AfterValidator(_known_encoding)] = "utf-8"

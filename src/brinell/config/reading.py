@@ -14,6 +14,7 @@ from brinell.errors import InputError, first_line
 
 Kind = TypeVar("Kind", bound=Options)
 
+_MODEL_SUFFIXES = (".onnx", ".pt", ".pth", ".pt2")
 _MOST_BYTES = 20 * 2**20
 _CODE_FILE = re.compile(r"[^+]+?\.py(?=:)")
 
@@ -75,7 +76,11 @@ def _beside(folder: Path, key: str, flag: Flag, value: Any) -> Any:
     if not isinstance(value, str) or (key == "classes" and "," in value and not (folder / value).exists()):
         return value
     if flag.names == "models":
-        return str(_path(folder, key, value)) if ".py:" in value or value.lower().endswith(".onnx") else value
+        return (
+            str(_path(folder, key, value))
+            if ".py:" in value or Path(value).suffix.lower() in _MODEL_SUFFIXES
+            else value
+        )
     return _path(folder, key, value)
 
 

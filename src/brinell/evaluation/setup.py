@@ -62,9 +62,9 @@ def set_up(model: Any, data: Any, config: Config, folder: Path | None = None) ->
     """`folder` is the run's, where a served model's queries are counted."""
     with ExitStack() as stack:
         # Data first: a wrong path should not wait for a download.
-        source = open_source(data, stack, labelled=True, limit=config.limit)
+        source = open_source(data, stack, labelled=True, limit=config.limit, encoding=config.encoding)
         unknown = {
-            name: open_source(given, stack, labelled=False, limit=config.limit)
+            name: open_source(given, stack, labelled=False, limit=config.limit, encoding=config.encoding)
             for name, given in config.ood.items()
             if "ood" in config.only
         }
@@ -76,7 +76,7 @@ def set_up(model: Any, data: Any, config: Config, folder: Path | None = None) ->
 
         count = prepared.model.class_count
         own_names = network.classes if network.classes and len(network.classes) == count else None
-        names = read_classes(config.classes, count) if config.classes else own_names
+        names = read_classes(config.classes, count, config.encoding) if config.classes else own_names
         labelling = match_labels(source, count, names, network.class_ids)
         shaping = test.shaping
         record = ModelRecord(
@@ -114,7 +114,9 @@ def _open_training(config: Config, stack: ExitStack) -> Source | None:
     fitted = "ood" in config.only
     if config.train is None and config.features and fitted:
         raise InputError("--features serves detectors that are fitted to training images: add --train DATA.")
-    return None if config.train is None else open_source(config.train, stack, labelled=fitted, limit=None)
+    if config.train is None:
+        return None
+    return open_source(config.train, stack, labelled=fitted, limit=None, encoding=config.encoding)
 
 
 def _fitting(
@@ -142,7 +144,7 @@ def _try_shapes(
 ) -> tuple[ImageSet, Prepared]:
     """Torch code does not say whether it wants grey or colour, so picture files are offered as both."""
     indices = choose(source, config.limit)
-    (first,) = source.read(indices[:1])
+    first = next(iter(source.read(indices)))
     channels, height, width = shape_of(first.image)
     if config.size and network.size and config.size != network.size and not network.fit:
         raise InputError(f"{network.name} only takes {network.size[0]}x{network.size[1]} images: change --size.")

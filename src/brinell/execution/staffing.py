@@ -32,12 +32,8 @@ class Staffing:
 
     @property
     def optional(self) -> bool:
-        """Whether workers are Brinell's choice, so that a model which cannot be sent to them is no error.
-
-        A caller's own object may count its calls or hold a connection, so it is not copied unasked.
-        """
-        unasked = self._config.workers is None and isinstance(self._model, str | os.PathLike)
-        return (unasked or self._config.workers == "auto") and not self._config.cluster
+        """Whether workers are Brinell's choice, so that a model which cannot be sent to them is no error."""
+        return self._config.workers in (None, "auto") and not self._config.cluster
 
     def crew(self, setup: "Setup", cores: int, accuracy: float) -> Crew | None:
         """None where this process works alone."""
@@ -52,7 +48,8 @@ class Staffing:
                 self._crew = Processes(config.workers, config.threads, self._model, gpus)
         elif self.optional and self._crew is None:
             count = min(cores // config.threads, _MOST_UNASKED)
-            if count > 1 and os.name == "posix" and _is_long(setup, accuracy):
+            named = config.workers == "auto" or isinstance(self._model, str | os.PathLike)
+            if count > 1 and os.name == "posix" and (named or _may_be_copied(setup)) and _is_long(setup, accuracy):
                 log.info("Starting %d workers", count)
                 self._crew = Processes(count, config.threads, self._model)
         return self._crew
@@ -61,6 +58,25 @@ class Staffing:
         if self._crew:
             self._crew.close()
         self._crew = None
+
+
+def _may_be_copied(setup: "Setup") -> bool:
+    """A caller's function, hook or module may count its calls, and would miss those of a copy."""
+    import torch  # noqa: PLC0415
+
+    module, model = setup.network.forward, setup.prepared.model
+    if not isinstance(module, torch.nn.Module) or model.access != "white-box":
+        return False
+    if any(part._forward_hooks or part._forward_pre_hooks for part in module.modules()):
+        return False
+
+    def tallies() -> list[float]:
+        values = (value for part in module.modules() for value in vars(part).values())
+        return [len(v) if isinstance(v, list | dict) else v for v in values if isinstance(v, int | float | list | dict)]
+
+    before = tallies()
+    model.draw(setup.test.batch([0]).images)
+    return tallies() == before
 
 
 def _is_long(setup: "Setup", accuracy: float) -> bool:

@@ -22,13 +22,13 @@ _WRAPPER_PREFIXES = ("module.", "_orig_mod.", "model.")
 
 def import_name(file: Path, name: str) -> Any:
     """Run the user's file, and return what it defines under that name."""
-    with _users_code(file, name, "correct the file"):
+    with users_code(f"{file}:{name}", "correct the file"):
         return _find(file, name)
 
 
 def call_factory(file: Path, name: str) -> Any:
     """Import the file, and call the named function or class."""
-    with _users_code(file, name, "name a function that takes no arguments and returns the model"):
+    with users_code(f"{file}:{name}", "name a function that takes no arguments and returns the model"):
         factory = _find(file, name)
         model = factory if isinstance(factory, nn.Module) else factory()
     if not callable(model):
@@ -37,9 +37,10 @@ def call_factory(file: Path, name: str) -> Any:
 
 
 @contextmanager
-def _users_code(file: Path, name: str, fix: str) -> Iterator[None]:
-    """Explain any failure, and leave the import path and the random state as they were."""
+def users_code(name: str, fix: str) -> Iterator[None]:
+    """Make the working folder importable, explain any failure, and leave the import path and the random state as they were."""
     path = sys.path[:]
+    sys.path.insert(0, str(Path.cwd()))
     try:
         # Random initial weights are part of the model, so they must not vary.
         with torch.random.fork_rng([]):
@@ -49,7 +50,7 @@ def _users_code(file: Path, name: str, fix: str) -> Iterator[None]:
         raise
     except Exception as error:
         fix = "install what it imports" if isinstance(error, ImportError) else fix
-        raise InputError(f"{file}:{name} failed ({type(error).__name__}: {first_line(error)}): {fix}.") from error
+        raise InputError(f"{name} failed ({type(error).__name__}: {first_line(error)}): {fix}.") from error
     finally:
         sys.path[:] = path
 
@@ -66,9 +67,9 @@ def _find(file: Path, name: str) -> Any:
 
 
 def _import(file: Path) -> ModuleType:
-    """Run the file with its neighbours, its package and the working folder importable."""
+    """Run the file with its neighbours and its package importable."""
     package = [*itertools.takewhile(lambda folder: (folder / "__init__.py").is_file(), file.parents)]
-    sys.path[:0] = map(str, (file.parent, file.parents[len(package)], Path.cwd()))
+    sys.path[:0] = map(str, (file.parent, file.parents[len(package)]))
     name = ".".join([*(folder.name for folder in reversed(package)), f"brinell_user_{file.stem}"])
     spec = importlib.util.spec_from_file_location(name, file)
     assert spec is not None

@@ -15,6 +15,7 @@ from brinell.models.factory import call_factory, load_weights
 from brinell.models.hubs import HUBS
 from brinell.models.network import Network
 from brinell.models.preprocess import load_preprocess
+from brinell.models.whole_file import WHOLE_SUFFIXES, load_whole
 
 _FORMS = "net.onnx, timm:NAME, hf:NAME, torchvision:NAME, a URL, or file.py:factory with --weights FILE"
 
@@ -73,6 +74,10 @@ def _load_named(name: str, config: Config, device: torch.device) -> Network:
         return load_onnx(Path(name), device)
     if prefix in HUBS:
         network = HUBS[prefix](rest, config.weights, device)
+    elif name.lower().endswith(WHOLE_SUFFIXES):
+        if config.weights:
+            raise InputError(f"{name} holds its own weights: leave out --weights.")
+        network = load_whole(Path(name), trusted=config.trust)
     elif file.endswith(".py"):
         built = call_factory(Path(file), factory)
         if config.weights:
