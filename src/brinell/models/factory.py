@@ -38,7 +38,7 @@ def call_factory(file: Path, name: str) -> Any:
 
 @contextmanager
 def users_code(name: str, fix: str) -> Iterator[None]:
-    """Make the working folder importable, explain any failure, and leave the import path and the random state as they were."""
+    """It may import from the working folder. Explain any failure, and restore the import path and the random state."""
     path = sys.path[:]
     sys.path.insert(0, str(Path.cwd()))
     try:
