@@ -18,6 +18,7 @@ from pyautoattack.square import SquareAttack
 from torch import Tensor, nn
 
 import brinell
+from benchmarks.outsider_scores_published import published
 from benchmarks.subjects import Subject, hub_subject, onnx_subject
 from benchmarks.targets import verdict
 from brinell.eps import parse_eps
@@ -114,6 +115,18 @@ def against_square(bills: Sequence[Bill], peers: Sequence[Bill], saving: int) ->
     )
 
 
+def against_paper(bills: Sequence[Bill], method: str, subject: Subject, eps: float, queries: int) -> bool:
+    torch.manual_seed(0)
+    needed, count = (
+        published(method, subject.forward, subject.images, subject.labels, eps, queries),
+        len(subject.images),
+    )
+    print(f"{method} as published: {Bill(needed, count, sum(needed) + (count - len(needed)) * queries, math.nan)}")
+    broken = statistics.mean(len(bill.needed) for bill in bills)
+    error = 2 * math.sqrt(sum(some * (1 - some / count) for some in (broken, len(needed))))
+    return verdict("the published success", f"{broken:g} broken against {len(needed)}", broken >= len(needed) - error)
+
+
 def right_when_clean(subject: Subject, first: int) -> Subject:
     images, labels = subject.images[first:], subject.labels[first:]
     with torch.no_grad():
@@ -129,13 +142,13 @@ def make_parser() -> argparse.ArgumentParser:
     parser.add_argument("shared", type=Path, help="the folder with models/ and data/")
     parser.add_argument("--model", default="cifar10_resnet20_std", help="a name in models/, or timm:NAME")
     parser.add_argument("--surrogates", nargs="*", default=[], help="the same kinds of name")
-    parser.add_argument("--method", default="auto", help="only auto is held to the target")
+    parser.add_argument("--method", default="auto", help="auto, nes, bandits or transfer")
     parser.add_argument("--norm", choices=ORDERS, default="linf", help="the threat")
     parser.add_argument("--eps", default="8/255", help="the radius")
     parser.add_argument("--first", type=int, default=0, help="the first image")
     parser.add_argument("--images", type=int, default=200, help="how many images")
     parser.add_argument("--queries", type=int, default=1000, help="the most for one image")
-    parser.add_argument("--areas", type=float, nargs="*", default=[0.8, 0.3, 0.1, 0.05], help="Square's starting sizes")
+    parser.add_argument("--areas", type=float, nargs="*", default=[0.1, 0.05, 0.02], help="Square's starting sizes")
     parser.add_argument("--seeds", type=int, default=1, help="runs of Brinell")
     parser.add_argument("--cache", type=Path, help="a JSON file that keeps the peer's results")
     return parser
@@ -157,14 +170,16 @@ def main() -> int:
     subject = right_when_clean(dataclasses.replace(subject, norm=given.norm), given.first)
 
     peers, bills = [], []
-    for area in given.areas:
+    for area in given.areas if given.method == "auto" else ():
         peers.append(peer_square(subject, eps, given.queries, area, given.cache))
         print(f"Square from {area:g}: {peers[-1]}", flush=True)
     options = {"method": given.method, "queries": given.queries, "surrogate": [*map(spec, given.surrogates)]}
     for seed in range(given.seeds):
         bills.append(ours(subject, eps, seed=seed, **options))
         print(f"{given.method}, seed {seed}: {bills[-1]}", flush=True)
-    if given.method != "auto" or not (peers and bills):
+    if given.method in ("nes", "bandits") and given.norm == "linf":
+        return int(not against_paper(bills, given.method, subject, eps, given.queries))
+    if not (peers and bills):
         return 0
     return int(not against_square(bills, peers, SAVING_WITH_SURROGATES if given.surrogates else SAVING))
 

@@ -14,7 +14,7 @@ from brinell.core.norms import L1, Linf, per_image
 
 # A region's area as a multiple of the usual one, and how often it is tried before anything is known.
 _SIZES = {0.12: 0.8, 0.35: 1, 1: 1, 3: 1, 9: 0.5, torch.inf: 0.3}
-_FIRST_AREA, _AREA_HALVES_AT = 0.4, 8
+_FIRST_AREA, _AREA_HALVES_AT = 0.5, 8
 _BUMPS_IN_L1, _BUMPS_HALVE_AT = 20, 20
 # The projection takes back what is too much, and makes good what [0, 1] cuts off.
 _EXCESS = {"l2": 1.1, "l1": 1.5}

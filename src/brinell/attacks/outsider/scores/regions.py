@@ -8,8 +8,8 @@ from torch import Tensor
 
 from brinell.attacks.outsider.scores.chooser import Trait
 
-SQUARE, DOTS, LINES = range(3)
-SHAPES = Trait.unordered([2, 1, 0.5], 0.15)
+SQUARE, PLACED_SQUARE, DOTS, LINES = range(4)
+SHAPES = Trait.unordered([1.2, 1.2, 1, 0.4], 0.15)
 CHANNELS = Trait.unordered([3, 1], 0.4)
 """All of them, or one."""
 
@@ -23,7 +23,7 @@ def regions(
 ) -> Tensor:
     """A mask for each image of `like`, which covers about this share of its values. A share of 1 is all of them.
 
-    `places` holds how far down, and how far across, each square lies.
+    `places` holds how far down, and how far across, a placed square lies; the other lies anywhere.
     """
     count, channels, height, width = like.shape
     one_channel = one_channel.bool() & (shares * channels < 1)
@@ -31,11 +31,12 @@ def regions(
     channel = torch.randint(channels, (count, 1), generator=generator) == torch.arange(channels)
     spacing = torch.tensor(_SPACINGS)[torch.randint(len(_SPACINGS), (count,), generator=generator)]
     downward = torch.rand(count, generator=generator) < 0.5
-    spans = []
+    places = places.where(shapes == PLACED_SQUARE, torch.rand(places.shape, generator=generator))
+    square, spans = (shapes == SQUARE) | (shapes == PLACED_SQUARE), []
     for length, along, place in zip((height, width), (downward, ~downward), places, strict=True):
         share = shares.sqrt().where(shapes != LINES, shares.masked_fill(along, 1))[:, None]
         repeated = _repeated(share, spacing.clamp_max(max(length // 2, 1))[:, None], length, generator)
-        spans.append(_once(share, place[:, None], length).where((shapes == SQUARE)[:, None], repeated).to(like.device))
+        spans.append(_once(share, place[:, None], length).where(square[:, None], repeated).to(like.device))
     chosen = (channel | ~one_channel[:, None]).to(like.device)
     return (chosen[:, :, None, None] & spans[0][:, None, :, None]) & spans[1][:, None, None, :]
 
