@@ -1,6 +1,6 @@
 """Certified accuracy by bounds on the shared models, and whether the engine breaks any certified image.
 
-python -m benchmarks.certify_bounds SHARED [--only NAME ...] [--images N] [--no-attack]
+python -m benchmarks.certify_bounds SHARED [--only NAME ...] [--images N] [--effort thorough] [--no-attack]
 """
 
 import argparse
@@ -33,10 +33,10 @@ def first_images(shared: Path, name: str, count: int) -> tuple[torch.Tensor, tor
     return torch.tensor(data["images"][:count]).permute(0, 3, 1, 2) / 255, torch.tensor(data["labels"][:count]).long()
 
 
-def measure(shared: Path, name: str, norm: str, eps: str, count: int, *, attack: bool) -> None:
+def measure(shared: Path, name: str, norm: str, eps: str, count: int, effort: str, *, attack: bool) -> None:
     model, (images, labels) = shared / "models" / f"{name}.onnx", first_images(shared, name.partition("_")[0], count)
     started = time.process_time()
-    result = brinell.certify(model, images, labels, eps, norm=norm)
+    result = brinell.certify(model, images, labels, eps, norm=norm, effort=effort)
     seconds = time.process_time() - started
     counts = {radius: int(result.at(radius).sum()) for radius in eps.split(",")}
     print(f"{name} {norm}: {counts} of {count} certified in {seconds:.1f} CPU s; {dict(Counter(result.verdicts))}")
@@ -52,12 +52,21 @@ def main() -> None:
     parser.add_argument("shared", type=Path)
     parser.add_argument("--only", nargs="+", default=[row[0] for row in ROWS])
     parser.add_argument("--images", type=int)
+    parser.add_argument("--effort", default="standard")
     parser.add_argument("--no-attack", action="store_true")
     arguments = parser.parse_args()
     warnings.showwarning = lambda message, *_: print(f"  ({message})")
     for name, norm, eps, count in ROWS:
         if name in arguments.only:
-            measure(arguments.shared, name, norm, eps, arguments.images or count, attack=not arguments.no_attack)
+            measure(
+                arguments.shared,
+                name,
+                norm,
+                eps,
+                arguments.images or count,
+                arguments.effort,
+                attack=not arguments.no_attack,
+            )
 
 
 if __name__ == "__main__":

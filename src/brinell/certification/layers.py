@@ -94,7 +94,9 @@ class Convolution(Weighted):
         """The transpose, onto every input that the windows cover, padding included."""
         if self._by_phase is None:
             return functional.conv_transpose2d(rows, self.weight, None, self.stride, 0, 0, self.groups, self.dilation)
-        phases = functional.conv_transpose2d(rows, self._by_phase).permute(0, 2, 3, 1).unflatten(3, (*self.stride, -1))
+        phases: Tensor = (
+            functional.conv_transpose2d(rows, self._by_phase).permute(0, 2, 3, 1).unflatten(3, (*self.stride, -1))
+        )
         height, width = ((rows.shape[2 + a] - 1) * self.stride[a] + self.weight.shape[2 + a] for a in (0, 1))
         return phases.transpose(2, 3).flatten(3, 4).flatten(1, 2).permute(0, 3, 1, 2)[:, :, :height, :width]
 
@@ -105,7 +107,7 @@ class Convolution(Weighted):
             return None
         (height, width), (down, across) = self.weight.shape[2:], self.stride
         padded = functional.pad(self.weight, (0, -width % across, 0, -height % down))
-        split = padded.unflatten(3, (-1, across)).unflatten(2, (-1, down))
+        split: Tensor = padded.unflatten(3, (-1, across)).unflatten(2, (-1, down))
         return split.permute(0, 3, 5, 1, 2, 4).flatten(1, 3).contiguous(memory_format=torch.channels_last)
 
     def most_terms(self, present: Tensor) -> int:

@@ -22,7 +22,8 @@ def narrow(backward: Backward, index: int) -> None:
         places = places[upper[places] > 0]
     if len(places):
         lower[places] = lower[places].fmax(_bounds(backward, index, places, 1))
-    backward.enclosure.inputs[index] = Box(*(unflat(side[None], tuple(box.lower.shape[1:])) for side in (lower, upper)))
+    shape = tuple(box.lower.shape[1:])
+    backward.enclosure.inputs[index] = Box(unflat(lower[None], shape), unflat(upper[None], shape))
 
 
 def forecast(backward: Backward, index: int) -> float:
@@ -63,7 +64,8 @@ def _intervals_are_tight(backward: Backward, index: int) -> bool:
     """Straight after another nonlinear layer; and in L-inf, after the first layer that mixes pixels."""
     node, mixing = backward.nodes[backward.nodes[index].sources[0]], 0
     while isinstance(node.layer, Linear) and len(node.sources) == 1:
-        node, mixing = backward.nodes[node.sources[0]], mixing + node.layer.mixes
+        mixing += node.layer.mixes
+        node = backward.nodes[node.sources[0]]
     if not node.sources:
         return mixing <= (backward.enclosure.norm == "linf")
     return not mixing and not isinstance(node.layer, Linear)

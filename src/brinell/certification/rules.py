@@ -113,8 +113,8 @@ def _convolution(call: Call) -> int:
     given = call.given
     if given["transposed"] or given["weight"].ndim != 4:
         raise NoRuleError("a convolution that is transposed, or not 2-D")
-    settings = {name: _pair(given[name]) for name in ("stride", "padding", "dilation")}
-    make = partial(Convolution, **settings, groups=given["groups"])
+    stride, padding, dilation = (_pair(given[name]) for name in ("stride", "padding", "dilation"))
+    make = partial(Convolution, stride=stride, padding=padding, dilation=dilation, groups=given["groups"])
     step = call.tape.add(make, [call.step("input")], call.shape, given["weight"])
     return step if given["bias"] is None else _per_channel(call, step, Shift, given["bias"])
 

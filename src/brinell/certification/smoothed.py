@@ -66,7 +66,7 @@ class Smoothed(nn.Module):
 
             def logits(times: int) -> Tensor:
                 noisy = noise.add(images.repeat(times, 1, 1, 1), generator)
-                return logits_of(noisy).unflatten(0, (times, len(images)))
+                return logits_of(noisy).reshape(times, len(images), -1)
 
             size = max(_PIXELS_AT_A_TIME // images[:, 0].numel(), 1)
             first = logits(min(self.draws, size, _DRAWS_WITH_GRADIENTS))

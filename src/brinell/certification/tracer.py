@@ -21,7 +21,7 @@ _WAYS_OUT = {"numpy", "tolist", "__array__", "__dlpack__", "data_ptr", "untyped_
 
 class Tracer(TorchDispatchMode):
     def __init__(self, images: Tensor) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.tape = Tape(len(images))
         self.tape.write(images, self.tape.add_unknown("", "", [], images))
         self.faults: list[str] = []
