@@ -12,7 +12,7 @@ from brinell.attacks.outsider.scores.proposals import Proposals
 from brinell.attacks.outsider.scores.standing import Standing
 from brinell.attacks.outsider.scores.transfer import transfer_points
 
-_OPENING_ROUNDS = 4
+_OPENING_ROUNDS, _OPENING_AFTER_TRANSFER = 8, 4
 _LARGEST_REWARD = 10
 
 
@@ -27,11 +27,12 @@ def search_with_scores(oracle: Oracle, rows: Tensor, eps: Tensor) -> bool:
     at = torch.arange(len(rows), device=rows.device)
     if oracle.surrogates:
         standing.attempt(at, standing.change_to(at, transfer_points(oracle.surrogates, oracle.search, rows, eps)))
+    opening_rounds = _OPENING_AFTER_TRANSFER if oracle.surrogates else _OPENING_ROUNDS
     done, usual = 0, _UsualGain()
     while len(at := at[oracle.going(rows[at], eps[at])]):
-        opening, so_far = done < _OPENING_ROUNDS, (clean_cost[at] - standing.cost[at]).nan_to_num(0, 0, 0)
+        opening, so_far = done < opening_rounds, (clean_cost[at] - standing.cost[at]).nan_to_num(0, 0, 0)
         gain = standing.attempt(at, proposals.next(at, opening=opening))
-        if done == _OPENING_ROUNDS:
+        if done == opening_rounds:
             usual = _UsualGain()
         # Each opening texture starts afresh, and only the strongest of them counts.
         gain = (so_far + gain).clamp_min(0).square() if opening else gain.clamp_min(0)
