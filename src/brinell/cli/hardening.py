@@ -57,6 +57,7 @@ def _test_rows(training: Training, own: Trial, other: Trial) -> list[list[str]]:
         [f"Accuracy on {after.clean.total:,} test images", "Before", "After"],
         ["Clean", percent(before.clean.accuracy), percent(after.clean.accuracy)],
         _attack_row(own, training.recipe.eps, ""),
+        *_certified_rows(own, training.recipe.eps),
         _attack_row(other, other_eps, " (not trained for)"),
     ]
     for name in filter(after.natural.__contains__, training.recipe.corruptions):
@@ -73,6 +74,19 @@ def _attack_row(trial: Trial, eps: float, remark: str) -> list[str]:
     assert trial.after.summary.adversarial
     title = f"{SCALES[trial.after.summary.adversarial.attack.norm].title} attack at {format_eps(eps)}{remark}"
     return [title, bound(trial.before.summary), bound(trial.after.summary)]
+
+
+def _certified_rows(trial: Trial, eps: float) -> list[list[str]]:
+    """One row, after training with noise or for bounds."""
+    bounds = [
+        f"at least {percent(point.accuracy)}"
+        for summary in (trial.before.summary, trial.after.summary)
+        if (proved := summary.smoothed or summary.certified)
+        for point in proved.curve
+        if point.eps == eps
+    ]
+    whose = ", when smoothed" if trial.after.summary.smoothed else ""
+    return [[f"Certified at {format_eps(eps)}{whose}", *bounds]] if len(bounds) == 2 else []
 
 
 def _files(hardened: Hardened) -> list[str]:
