@@ -1,6 +1,7 @@
 """brinell replay"""
 
 import json
+import re
 import shutil
 import sqlite3
 from contextlib import closing
@@ -194,6 +195,25 @@ def test_a_url_gets_the_verdicts_of_the_model_behind_it(linear, library):
         assert server.images < 40 * len(summary.cases)
     assert {case.file: case.status != "fixed" for case in summary.cases} == fools(model, library)
     assert summary.afresh.broken >= summary.still_failing
+
+
+def test_a_replay_announces_its_queries_and_keeps_within_them_or_is_refused(linear, library, cli):
+    options = "--rate-limit", "none", "--budget", 3000
+    # No attack ends early on this one.
+    with Server(other_weights(linear, -linear.weight.detach()), binary=True) as server:
+        status, _, notice = cli("replay", library, server.v2, *options, "--queries", 1000)
+        assert (status, "pass --budget" in notice, server.images < 100) == (2, True, True)
+        before = server.images
+        status, _, notice = cli("replay", library, server.v2, *options)
+        most = int(re.search(r"at most ([\d,]+) queries", notice)[1].replace(",", ""))
+        assert status == 0
+        assert most / 2 < server.images - before <= most <= 3000
+
+
+def test_the_check_of_a_library_is_not_planned_as_a_second_run(linear, library):
+    options = {"only": "natural", "corruptions": "brightness", "limit": 2, "classes": NAMES, "budget": 200}
+    with Server(linear, binary=True) as server:
+        assert fill(server.v2, library, linear.data, **options, **FAST).cases.still_failing
 
 
 def test_a_library_of_format_1_opens_whole(tmp_path):

@@ -39,6 +39,13 @@ def stored(released, tmp_path):
     return shutil.copytree(released.folder, tmp_path / "run")
 
 
+@pytest.fixture
+def standard(stored):
+    """The quick search is exact on a linear model."""
+    edit_header(stored, {"attack": {"effort": "standard"}})
+    return stored
+
+
 def junit(folder):
     """Each test case's outcome, once the totals are seen to agree with them."""
     (suite,) = ElementTree.parse(folder / "junit.xml").getroot()
@@ -54,7 +61,7 @@ def test_without_limits_there_is_no_gate_and_the_files_say_so(released):
     assert "No gate was set" in (released.folder / "summary.md").read_text()
 
 
-def test_a_limit_passes_at_the_exact_figure_and_fails_one_image_beyond(released):
+def test_a_limit_passes_at_the_exact_figure_and_fails_one_image_beyond(released, standard):
     margin = (MODEL.images.flatten(1) @ (MODEL.weight[0] - MODEL.weight[1]) + MODEL.bias[0] - MODEL.bias[1]).detach()
     severe = released.summary.errors.attack[1].severe.count
     assert 0 < severe <= ((MODEL.labels == 0) & (margin <= EPS * (MODEL.weight[0] - MODEL.weight[1]).abs().sum())).sum()
@@ -66,11 +73,38 @@ def test_a_limit_passes_at_the_exact_figure_and_fails_one_image_beyond(released)
         "max_ood_acceptance": ("generated_noise", accepted, -1),
     }
     for option, (place, count, step) in limits.items():
-        gates = [brinell.open_run(released.folder, **{option: {place: n / 64}}).gate for n in (count, count + step)]
+        gates = [brinell.open_run(standard, **{option: {place: n / 64}}).gate for n in (count, count + step)]
         assert [(gate.status, gate.checks[1].value) for gate in gates] == [
             ("passed", count / 64),
             ("failed", count / 64),
         ]
+
+
+@pytest.mark.parametrize(
+    ("weak", "reason"),
+    [
+        ({"attack": {"effort": "quick"}}, "a quick screen"),
+        ({"attack": {"method": "fgsm", "single_step": ["fgsm"]}}, "a single step"),
+        ({"access": "scores", "queries": 999}, "only 999 queries"),
+    ],
+)
+def test_a_weak_attack_can_fail_a_limit_but_never_pass_one(standard, weak, reason):
+    edit_header(standard, weak)
+    limits = {"min_robust_accuracy": [0, 1], "max_attack_success": [1, 0], "max_severe_errors": {EPS: [1, 0]}}
+    checks = brinell.open_run(standard, min_clean_accuracy=1, **limits).gate.checks
+    assert [check.status for check in checks[1:]] == ["passed", *["inconclusive", "failed"] * 3]
+    assert all(reason in check.message for check in checks[2::2])
+
+
+def test_single_steps_cannot_show_a_model_to_be_no_worse(standard):
+    edit_header(standard, {"attack": {"method": "fgsm", "single_step": ["fgsm"]}})
+    (reason,) = brinell.open_run(standard, baseline=standard).gate.reasons
+    assert "robustness to attack. But a single step" in reason
+
+
+def test_labels_are_not_taken_for_less_confidence_on_unknown_inputs(tmp_path):
+    gate = run(baseline=run(out=tmp_path, only="ood"), only="ood", access="labels").gate
+    assert (gate.status, {change.group for change in gate.baseline.changes}) == ("inconclusive", {"clean"})
 
 
 def test_a_knee_must_not_come_before_its_limit():
@@ -113,6 +147,7 @@ def test_a_limit_reads_the_same_as_flag_key_and_keyword(tmp_path):
         ({"min_knee": "brightness=0.9"}, "outside that sweep"),
         ({"max_severe_errors": 0.01}, "add --costs"),
         ({"max_ood_acceptance": 0.1, "only": "natural"}, "needs a run with unknown inputs"),
+        ({"max_ood_acceptance": 0.1, "access": "labels"}, "label alone"),
         ({"max_ood_acceptance": "cats=0.1"}, "names 'cats'"),
         ({"max_regressed_cases": 0}, "--cases DIR"),
         ({"baseline": "nowhere"}, "--baseline nowhere: .* holds no run"),
@@ -257,8 +292,8 @@ def test_a_case_that_fails_again_counts_against_its_limit(tmp_path):
         ({(0, 1): 5, (1, 2): 4, ("*", "*"): 1}, "'1' read as '2'"),
     ],
 )
-def test_new_costs_pass_under_attack_only_where_their_errors_were_searched_for(released, costs, missed):
-    again = brinell.open_run(released.folder, costs=costs, max_severe_errors=0.9, exposure="internal", floor=0.1)
+def test_new_costs_pass_under_attack_only_where_their_errors_were_searched_for(standard, costs, missed):
+    again = brinell.open_run(standard, costs=costs, max_severe_errors=0.9, exposure="internal", floor=0.1)
     assert [check.status for check in again.gate.checks[1:]] == ["passed", "inconclusive" if missed else "passed"]
     assert (again.summary.verdict.exposure, again.summary.verdict.floor) == ("internal", 0.1)
     if missed:
@@ -283,6 +318,25 @@ def test_report_takes_a_whole_settings_file_without_torch_and_leaves_the_store(r
         brinell.open_run(stored, eps=0.1)
 
 
+def test_a_later_report_keeps_a_failed_gate_until_it_is_given_another(cli, stored, tmp_path):
+    def files():
+        return [(stored / name).read_bytes() for name in ("summary.json", "junit.xml", "summary.md")]
+
+    (tmp_path / "costs.csv").write_text("true,predicted,severity\n1,0,5\n", encoding="utf-16")
+    costs = "--costs", tmp_path / "costs.csv", "--encoding", "utf-16"
+    assert cli("report", stored, *costs, "--max-severe-errors", 0, "--baseline", stored)[0] == 1
+    failed = files()
+    (tmp_path / "costs.csv").unlink()
+    assert (cli("report", stored, "--no-pictures")[0], files()) == (1, failed)
+    assert brinell.open_run(stored, exposure="internal").gate.status == "failed"
+    status, output, _ = cli("report", stored, "--min-clean-accuracy", 0.5)
+    assert (status, "leaves out its --baseline, --max-severe-errors" in output) == (0, True)
+    assert brinell.open_run(stored).summary.errors.costs.listed == 1
+    run(out=stored, **FULL)
+    again = brinell.open_run(stored)
+    assert (again.gate, again.summary.errors.costs.listed) == (None, len(COSTS))
+
+
 def test_junit_holds_any_name_and_tells_equal_ones_apart(tmp_path):
     name = 'a\x00\x1b\ufffe<&"]]>'
     run(only="ood", ood={name: MODEL.images}, max_ood_acceptance=[0, 1], note=name, out=tmp_path)
@@ -303,7 +357,7 @@ def test_the_documented_examples_pass_a_model_and_stop_a_worse_one(cli, save_fol
     monkeypatch.chdir(tmp_path)
     save_folders(MODEL, "012", "private/photos")
     job, tests = example("yaml", ".gitlab-ci.yml"), {}
-    Path("brinell.toml").write_text(example("toml", "brinell.toml") + 'only = "adversarial"\neffort = "quick"\n')
+    Path("brinell.toml").write_text(example("toml", "brinell.toml") + 'only = "adversarial"\n')
     exec(example("python", "test_release.py"), tests)
     (command,) = re.findall(r"- brinell (.*)", job)
     export(MODEL)

@@ -9,7 +9,7 @@ from brinell.analysis.natural.figures import natural_figures
 from brinell.analysis.outsider.figures import outsider_doubts, outsider_figures
 from brinell.analysis.risk.figures import risk_figures
 from brinell.analysis.risk.verdict import level_of
-from brinell.analysis.served.figures import served_doubts, served_figures
+from brinell.analysis.served.figures import served_figures
 from brinell.analysis.statistics import accuracy_of
 from brinell.analysis.summary import Clean, Measured, Summary
 from brinell.analysis.unknown.figures import unknown_cautions, unknown_figures
@@ -17,6 +17,15 @@ from brinell.store.run import Run
 
 
 def summarise(run: Run, shifted: Summary | None = None) -> Summary:
+    measured = measure(run, shifted)
+    risk = risk_figures(run, measured)
+    if run.header.unsearched:
+        risk.verdict.gaps.append("no attack aimed at some of the severe errors")
+        risk.verdict.level = level_of(risk.verdict.views, risk.verdict.gaps)
+    return Summary(**dict(measured), **dict(risk), shifted=shifted)
+
+
+def measure(run: Run, shifted: Summary | None = None) -> Measured:
     header, right = run.header, run.clean.predictions == run.clean.labels
     adversarial, unknown = adversarial_figures(run, right), unknown_figures(run)
     outsider, certified = outsider_figures(run, adversarial), certified_figures(run, adversarial)
@@ -25,10 +34,9 @@ def summarise(run: Run, shifted: Summary | None = None) -> Summary:
         *certified_doubts(certified),
         *outsider_doubts(outsider),
         *case_doubts(cases),
-        *served_doubts(served),
         *shifted_doubts(shifted),
     ]
-    measured = Measured(
+    return Measured(
         status="inconclusive" if any(doubts(header, adversarial)) or of_parts else "done",
         cautions=[*cautions(run, adversarial), *unknown_cautions(unknown), *of_parts, *_unsearched(run)],
         clean=Clean(**accuracy_of(right), no_answer=int((run.clean.predictions < 0).sum())),
@@ -44,11 +52,6 @@ def summarise(run: Run, shifted: Summary | None = None) -> Summary:
         **dict(served),
         **header.model_dump(include={"model", "data", "note", "seed", "started", "reused", "device", "versions"}),
     )
-    risk = risk_figures(run, measured)
-    if header.unsearched:
-        risk.verdict.gaps.append("no attack aimed at some of the severe errors")
-        risk.verdict.level = level_of(risk.verdict.views, risk.verdict.gaps)
-    return Summary(**dict(measured), **dict(risk), shifted=shifted)
 
 
 def _unsearched(run: Run) -> list[str]:

@@ -17,6 +17,7 @@ from brinell.config.cases import ReplayOptions
 from brinell.config.reading import read_options, read_toml
 from brinell.errors import InputError, printable
 from brinell.evaluation.case_attack import Afresh, attack_afresh
+from brinell.evaluation.case_queries import within_budget
 from brinell.evaluation.case_replay import Replayer, Verdict, clean_images, tally
 from brinell.evaluation.setup import set_up
 from brinell.findings import merged
@@ -105,7 +106,7 @@ def _fitted(library: Library, model: Any, settings: ReplayOptions) -> Iterator[R
     data = [(Image.fromarray(pixels) if pixels.ndim == 3 else pixels, 0) for pixels in sample]
     given = {name: getattr(settings, name) for name in settings.model_fields_set & Config.model_fields.keys()}
     with set_up(model, data, Config(only=("adversarial",), **given)) as setup:
-        replayer = Replayer(setup, library, entries)
+        replayer = Replayer(within_budget(setup, entries), library, entries)
         replayer.check_labels()
         yield replayer
 

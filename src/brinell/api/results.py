@@ -5,17 +5,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from brinell.analysis.figures import summarise
+from brinell.analysis.figures import measure, summarise
 from brinell.analysis.gate.figures import gate_figures
 from brinell.analysis.gate.layout import Gate
 from brinell.analysis.gate.regrading import unsearched
 from brinell.analysis.summary import Summary
 from brinell.config import Config, make_config
-from brinell.config.gate import REPORT_OPTIONS, LimitOptions
+from brinell.config.gate import REPORT_OPTIONS, GateOptions, LimitOptions
 from brinell.errors import InputError, printable
 from brinell.evaluation.costs import costs_for
 from brinell.report.files import write_files
+from brinell.store.amendments import Amendments, read_amendments, write_amendments
 from brinell.store.database import open_store
+from brinell.store.records import Header
 from brinell.store.run import Array, Run, read_run
 from brinell.store.version import Version, pack
 
@@ -30,6 +32,8 @@ class Results:
     shifted: "Results | None"
     """The run on the second test set, if there was one."""
     _run: Run = field(repr=False)
+    amendments: Amendments = field(default_factory=Amendments, repr=False)
+    """The costs, limits and the like that were applied after the run."""
 
     @classmethod
     def of(cls, folder: Path | None, run: Run, shifted_run: Run | None = None) -> "Results":
@@ -60,6 +64,7 @@ class Results:
         """Write the page and the run's other readable files into its folder, and return the page."""
         if self.folder is None:
             raise InputError("This run has no folder: pass out= to evaluate.")
+        write_amendments(self.folder, self.amendments)
         if self.shifted:
             self.shifted.write_report(pictures=pictures)
         return write_files(self.folder, self._run, self.summary, pictures=pictures)
@@ -69,27 +74,32 @@ def open_run(folder: str | Path, *, config: str | Path | None = None, **options:
     """Read a stored run. No model is needed.
 
     Costs, exposure, floor, limits and a baseline, as `options` or from the TOML file `config`, each replace the
-    run's own in the results. The store is left as it is.
+    run's own in the results. So do those that its report was last written with, though a new limit or baseline
+    replaces all of that report's. The store is left as it is.
     """
     settings = make_config(options, config)
     if fixed := [name for name, value in options.items() if value is not None and name not in REPORT_OPTIONS]:
         raise InputError(f"The option {fixed[0]!r} cannot be applied to a stored run: evaluate again with it.")
-    run, *shifted = (_judged_anew(each, settings) for each in _read(Path(folder)))
-    given = settings.model_dump(include=LimitOptions.model_fields.keys() & settings.model_fields_set)
-    baseline = pack(open_baseline(settings.baseline)) if settings.baseline else run.header.baseline
-    run = _with_header(run, limits=run.header.limits.model_copy(update=given), baseline=baseline)
-    return Results.of(Path(folder), run, *shifted)
+    folder = Path(folder)
+    runs = _read(folder)
+    amendments = _amend(read_amendments(folder), settings, runs[0].header)
+    results = Results.of(folder, *(_amended(run, amendments) for run in runs))
+    return dataclasses.replace(results, amendments=amendments)
 
 
 def open_ungated(folder: Path) -> Results:
-    return Results.ungated(folder, *_read(folder))
+    amendments = read_amendments(folder)
+    return Results.ungated(folder, *(_amended(run, amendments) for run in _read(folder)))
 
 
 def open_baseline(folder: Path) -> Version:
+    """As it was evaluated."""
     try:
-        return open_ungated(folder).version(printable(folder.resolve().name))
+        run, *shifted = runs = _read(folder)
     except InputError as error:
         raise InputError(f"--baseline {folder}: {error}") from None
+    conclusive = all(measure(each).status == "done" for each in runs)
+    return Version(printable(folder.resolve().name), run, next(iter(shifted), None), conclusive)
 
 
 def _read(folder: Path) -> list[Run]:
@@ -99,13 +109,20 @@ def _read(folder: Path) -> list[Run]:
     return [run, *(_read(folder / SHIFTED_FOLDER) if run.header.shifted else ())]
 
 
-def _judged_anew(run: Run, settings: Config) -> Run:
+def _amend(earlier: Amendments, settings: Config, header: Header) -> Amendments:
     changes = settings.model_dump(include={"exposure", "floor", "severe_limit"}, exclude_none=True)
-    costs = costs_for(settings, run.header.classes, run.header.costs)
-    if costs and costs != run.header.costs:
-        changes |= {"costs": costs, "unsearched": unsearched(run, costs)}
-    return _with_header(run, **changes)
+    costs = costs_for(settings, header.classes, earlier.costs or header.costs)
+    if settings.costs is not None:
+        changes["costs"] = costs
+    if given := settings.model_fields_set & GateOptions.model_fields.keys():
+        changes["limits"] = LimitOptions(**settings.model_dump(include=given - {"baseline"}))
+        changes["baseline"] = settings.baseline and pack(open_baseline(settings.baseline))
+    return earlier.model_copy(update=changes)
 
 
-def _with_header(run: Run, **changes: Any) -> Run:
+def _amended(run: Run, amendments: Amendments) -> Run:
+    changes = {name: value for name, value in amendments if value is not None}
+    changes["limits"] = run.header.limits.model_copy(update=amendments.limits.model_dump(exclude_unset=True))
+    if amendments.costs:
+        changes["unsearched"] = unsearched(run, amendments.costs)
     return dataclasses.replace(run, header=run.header.model_copy(update=changes))

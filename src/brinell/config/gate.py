@@ -90,5 +90,5 @@ class GateOptions(LimitOptions):
     """An earlier run on the same images. The gate fails on any significant worsening."""
 
 
-REPORT_OPTIONS = ("costs", "exposure", "floor", "severe_limit", *GateOptions.model_fields)
+REPORT_OPTIONS = ("costs", "encoding", "exposure", "floor", "severe_limit", *GateOptions.model_fields)
 """The options that can be applied to a stored run."""

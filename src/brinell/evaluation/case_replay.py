@@ -17,7 +17,7 @@ from brinell.data.classes import find_class
 from brinell.data.image_set import ImageSet
 from brinell.errors import InputError, some
 from brinell.evaluation.case_verdicts import as_images, fools
-from brinell.evaluation.sanity import sample_accuracy
+from brinell.evaluation.sanity import try_some_images
 from brinell.evaluation.setup import Setup
 from brinell.models.isolation import seed_model
 from brinell.progress import OnProgress
@@ -26,7 +26,7 @@ from brinell.store.case_records import Origin, Status, Tally, class_name
 from brinell.store.library import Entry, Library
 from brinell.store.library_table import named
 
-_LISTED, _SAMPLE_IMAGES = 10, 128
+_LISTED, SAMPLE_IMAGES = 10, 128
 
 
 class Verdict(NamedTuple):
@@ -86,14 +86,14 @@ class Replayer:
 
     def check_labels(self) -> None:
         """With its classes in another order, or wrong preprocessing, a model would seem to fail or fix every case."""
-        if not (sample := [*itertools.islice(clean_images(self.library, self.entries), _SAMPLE_IMAGES)]):
+        if not (sample := [*itertools.islice(clean_images(self.library, self.entries), SAMPLE_IMAGES)]):
             return
         setup, labels = self.setup, [self.output(entry, entry.case.label) for entry, _ in sample]
         source = open_arrays(as_images([pixels for _, pixels in sample], setup.prepared.model), labels)
         test = ImageSet(source, [*range(len(sample))], setup.test.shaping, labels)
         labelling = dataclasses.replace(setup.labelling, labels=labels, origin="those of the cases")
         try:
-            sample_accuracy(dataclasses.replace(setup, test=test, labelling=labelling))
+            try_some_images(dataclasses.replace(setup, test=test, labelling=labelling))
         except InputError as error:
             raise InputError(f"The cases in {self.library.folder} do not suit this set-up. {error}") from None
 

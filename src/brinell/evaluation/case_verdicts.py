@@ -12,7 +12,7 @@ from brinell.core.model import Model
 from brinell.store.case_files import Pixels
 
 # A picture that fools a random model half of the time does so on this many draws less than once in a hundred.
-_DRAWS, _CLEAR_MAJORITY = 64, 42
+DRAWS, _CLEAR_MAJORITY = 64, 42
 
 
 def as_images(pictures: Sequence[Pixels], model: Model) -> Tensor:
@@ -29,9 +29,9 @@ def fools(model: Model, goal: Goal, images: Tensor, *, clearly: bool = False) ->
         logits = model.logits(images)
         clear = goal.margin(logits) <= -model.noise if clearly else True
         return goal.reached(logits) & clear, predictions(logits)
-    draws = (model.draw(images) for _ in range(_DRAWS))
+    draws = (model.draw(images) for _ in range(DRAWS))
     wins, answers = zip(*((goal.reached(logits), predictions(logits)) for logits in draws), strict=True)
-    needed = _CLEAR_MAJORITY if clearly else _DRAWS // 2 + 1
+    needed = _CLEAR_MAJORITY if clearly else DRAWS // 2 + 1
     won, answered = torch.stack(wins, 1), torch.stack(answers, 1)
     fooled = won.sum(1) >= needed
     usual = [

@@ -14,5 +14,5 @@ def costs_for(config: Config, classes: Sequence[str], stored: Costs | None = Non
         if config.severe_limit is not None and stored is None:
             raise InputError("--severe-limit needs to know which errors are severe: add --costs FILE.")
         return stored
-    listed = read_costs(given, classes, SEVERITIES, ANY)
+    listed = read_costs(given, classes, SEVERITIES, ANY, config.encoding)
     return Costs(source="the run's settings" if isinstance(given, Mapping) else printable(str(given)), listed=listed)

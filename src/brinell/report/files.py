@@ -11,6 +11,7 @@ from brinell.report.page import render_page
 from brinell.report.table import render_table
 from brinell.store.database import STORE_NAME
 from brinell.store.run import Run
+from brinell.store.writing import replace_file
 
 REPORT_NAME = "report.html"
 SHAREABLE_REPORT_NAME = "report-no-pictures.html"
@@ -22,8 +23,7 @@ _UNFINISHED = "The last brinell command in this folder was refused or did not fi
 def write_files(folder: Path, run: Run, summary: Summary, *, pictures: bool = True) -> Path:
     """Return the page that was written. The files that CI reads come last, so that a pass means that all is done."""
     page = folder / (REPORT_NAME if pictures else SHAREABLE_REPORT_NAME)
-    # Excel needs the byte-order mark to read UTF-8.
-    replace_file(folder / "images.csv", render_table(run), "utf-8-sig")
+    replace_file(folder / "images.csv", render_table(run))
     replace_file(page, render_page(run, summary, pictures=pictures))
     replace_file(folder / _SUMMARY, summary.model_dump_json(indent=2) + "\n")
     replace_file(folder / _MARKDOWN, render_markdown(summary))
@@ -45,10 +45,3 @@ def _holds_pass(folder: Path) -> bool:
     with suppress(OSError, ValueError, LookupError, TypeError):
         return json.loads((folder / _SUMMARY).read_bytes())["gate"]["passed"] is True and (folder / STORE_NAME).exists()
     return False
-
-
-def replace_file(file: Path, text: str, encoding: str = "utf-8") -> None:
-    """An interrupted write leaves the old file, not half of the new one."""
-    draft = file.with_name(f".{file.name}.part")
-    draft.write_text(text, encoding=encoding, newline="")
-    draft.replace(file)

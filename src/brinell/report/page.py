@@ -7,10 +7,10 @@ import jinja2
 
 from brinell.analysis.comparison.layout import MOST_FLIPS
 from brinell.analysis.summary import Summary
-from brinell.eps import format_eps
+from brinell.eps import SCALES, format_eps
 from brinell.report import charts, wording
 from brinell.report.attack_wording import AttackWords
-from brinell.report.cases.section import cases_section
+from brinell.report.cases import wording as case_wording
 from brinell.report.certified.section import certified_section
 from brinell.report.comparison import wording as compared
 from brinell.report.gate import wording as gated
@@ -62,7 +62,8 @@ def render_page(run: Run, summary: Summary, *, pictures: bool) -> str:
         unknown_inputs=unknown_section(run, summary),
         outsider=outsider_section(run, summary),
         certified=certified_section(run, summary),
-        cases=cases_section(run, summary),
+        case_wording=case_wording,
+        scales=SCALES,
         risk=risk_section(summary),
         words=summary.adversarial and AttackWords(summary, summary.adversarial),
         pictures=pictures,

@@ -143,7 +143,8 @@ def _natural(run: Run) -> Iterator[Reading]:
 
 
 def _unknown(run: Run) -> Iterator[Reading]:
-    for name in run.ood:
+    # A label alone shows no confidence.
+    for name in run.ood if run.header.access != "labels" else ():
         known, unknown = scores_of(run, SOFTMAX), scores_of(run, SOFTMAX, name)
         accepted = -unknown >= special.logit(run.header.confidence)
         real = not run.header.ood_generated

@@ -24,6 +24,8 @@ def shortfalls(run: Header, other: Header) -> list[Shortfall]:
         ("clean", "the shifted set", run.shifted, other.shifted),
     ]
     found = [(group, f"it left out {title}") for group, title, ours, theirs in left_out if theirs and not ours]
+    if run.ood and other.ood and run.access == "labels" != other.access:
+        found.append(("ood", "its labels showed no confidence on unknown inputs"))
     if run.certify and other.certify and (run.certify.smoothing != other.certify.smoothing):
         found.append(("certified", "its certificates had another method or other settings"))
     if run.attack and other.attack:

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from brinell.analysis.comparison.changes import compare_pair
 from brinell.analysis.comparison.layout import GROUPS, MOST_FLIPS, Change, Pair
 from brinell.analysis.gate.layout import Gate, GateCheck, Status
-from brinell.analysis.gate.limits import judges
+from brinell.analysis.gate.limits import SINGLE_STEP, judges, undecided
 from brinell.analysis.summary import Summary
+from brinell.store.records import Header
 from brinell.store.version import Version, unpack
 
 _WORST_FIRST: tuple[Status, ...] = ("failed", "inconclusive", "passed")
@@ -18,7 +19,7 @@ def gate_figures(version: Version, summary: Summary) -> Gate | None:
     checks = [judge(summary) for judge in judges(header)]
     if header.baseline:
         pair = compare_pair(unpack(header.baseline), version, most_flips=MOST_FLIPS)
-        checks += [_as_thorough(pair, header.baseline.conclusive), *_no_worse(pair)]
+        checks += [_as_thorough(pair, header.baseline.conclusive), *_no_worse(pair, header)]
     if not checks:
         return None
     checks.insert(0, conclusive(summary))
@@ -46,12 +47,14 @@ def _as_thorough(pair: Pair, sound_baseline: bool) -> GateCheck:
     return GateCheck(name=name, status="inconclusive", message=message)
 
 
-def _no_worse(pair: Pair) -> Iterator[GateCheck]:
+def _no_worse(pair: Pair, header: Header) -> Iterator[GateCheck]:
+    # Compression often masks gradients, and a single step then finds less on the weaker model.
+    doubts = {GROUPS["attack"]: SINGLE_STEP} if header.attack and header.attack.only_single_step else {}
     for topic in dict.fromkeys(map(_topic, pair.changes)):
         name, worse = f"No worse than the baseline: {topic}", [each for each in pair.worse if _topic(each) == topic]
         if not worse:
             message = f"No significant worsening from the baseline: {topic}."
-            yield GateCheck(name=name, status="passed", message=message)
+            yield undecided(GateCheck(name=name, status="passed", message=message), doubts.get(topic))
             continue
         first, (low, high) = worse[0], worse[0].interval
         others = f" {len(worse) - 1:,} more of these figures worsened." if worse[1:] else ""

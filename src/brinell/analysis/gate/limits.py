@@ -7,6 +7,7 @@ from functools import partial
 
 from brinell.analysis.gate.layout import GateCheck, Status
 from brinell.analysis.natural.knee import LEAST_LOSS
+from brinell.analysis.risk.verdict import ENOUGH_QUERIES
 from brinell.analysis.summary import CurvePoint, Summary
 from brinell.config.gate import flag_of
 from brinell.eps import format_eps, headline_eps, parse_eps
@@ -15,6 +16,7 @@ from brinell.store.natural_records import usual_text
 from brinell.store.records import Header
 
 Judge = Callable[[Summary], GateCheck]
+SINGLE_STEP = "a single step is no robustness figure: add auto to --attacks"
 
 
 def judges(header: Header) -> list[Judge]:
@@ -30,10 +32,22 @@ def _share(name: str, count: int, total: int, limit: float, *, least: bool) -> G
     return GateCheck(name=name, status="passed" if kept else "failed", message=message, value=rate, limit=limit)
 
 
-def _undecided(check: GateCheck, reason: str) -> GateCheck:
+def undecided(check: GateCheck, reason: str | None) -> GateCheck:
     """A failure that was found stands, however weak the test."""
     update = {"status": "inconclusive", "message": f"{check.message} But {reason}."}
-    return check.model_copy(update=update) if check.status == "passed" else check
+    return check.model_copy(update=update) if reason and check.status == "passed" else check
+
+
+def _too_weak(header: Header) -> str | None:
+    """Why the images that survived this attack cannot be called robust."""
+    assert header.attack
+    if header.attack.only_single_step:
+        return SINGLE_STEP
+    if header.attack.effort == "quick":
+        return "a quick screen has no restarts and no audit: evaluate with the standard effort"
+    if header.access != "white-box" and (header.queries or 0) < ENOUGH_QUERIES:
+        return f"the attack had only {header.queries:,} queries an image: evaluate with --queries {ENOUGH_QUERIES}"
+    return None
 
 
 def _column(header: Header, option: str, place: str) -> int:
@@ -60,22 +74,22 @@ def _of_accuracy(header: Header) -> Iterator[Judge]:
     if (floor := limits.min_clean_accuracy) is not None:
         yield lambda summary: _share("Clean accuracy", summary.clean.correct, summary.clean.total, floor, least=True)
     for place, limit in limits.min_robust_accuracy:
-        yield partial(_robust, _column(header, "min_robust_accuracy", place), limit)
+        yield partial(_robust, _column(header, "min_robust_accuracy", place), limit, _too_weak(header))
     for place, limit in limits.max_attack_success:
-        yield partial(_success, _column(header, "max_attack_success", place), limit)
+        yield partial(_success, _column(header, "max_attack_success", place), limit, _too_weak(header))
 
 
-def _robust(column: int, limit: float, summary: Summary) -> GateCheck:
+def _robust(column: int, limit: float, doubt: str | None, summary: Summary) -> GateCheck:
     point = _point(summary, column)
     name = f"Accuracy under attack at {format_eps(point.eps)}"
-    return _share(name, point.robust, summary.clean.total, limit, least=True)
+    return undecided(_share(name, point.robust, summary.clean.total, limit, least=True), doubt)
 
 
-def _success(column: int, limit: float, summary: Summary) -> GateCheck:
+def _success(column: int, limit: float, doubt: str | None, summary: Summary) -> GateCheck:
     point = _point(summary, column)
     name = f"Attack success at {format_eps(point.eps)}"
     if summary.adversarial and summary.adversarial.attacked:
-        return _share(name, point.broken, summary.adversarial.attacked, limit, least=False)
+        return undecided(_share(name, point.broken, summary.adversarial.attacked, limit, least=False), doubt)
     message = f"{name} is undefined, as no image that could be attacked was right when clean."
     return GateCheck(name=name, status="inconclusive", message=message, limit=limit)
 
@@ -116,7 +130,7 @@ def _knee(kind: str, limit: float, summary: Summary) -> GateCheck:
     check = GateCheck(name=name, status="passed" if kept else "failed", message=message, value=knee, limit=limit)
     lowest = min(point.correct for point in sweep.curve if 0 <= point.strength / limit <= 1)
     if knee is None and lowest <= (1 - LEAST_LOSS) * summary.clean.correct:
-        return _undecided(check, "too few images are right to show a knee: test more")
+        return undecided(check, "too few images are right to show a knee: test more")
     return check
 
 
@@ -132,7 +146,9 @@ def _of_costs(header: Header) -> Iterator[Judge]:
         if clean:
             yield partial(_severe_when_clean, limit)
         if not clean or (header.attack and not place):
-            yield partial(_severe_under_attack, _column(header, "max_severe_errors", place), limit, header.unsearched)
+            column = _column(header, "max_severe_errors", place)
+            unsearched = header.unsearched and f"no attack aimed at {header.unsearched}: evaluate with these costs"
+            yield partial(_severe_under_attack, column, limit, unsearched or _too_weak(header))
 
 
 def _severe_when_clean(limit: float, summary: Summary) -> GateCheck:
@@ -141,20 +157,19 @@ def _severe_when_clean(limit: float, summary: Summary) -> GateCheck:
     return _share("Severe errors when clean", severe.count, severe.total, limit, least=False)
 
 
-def _severe_under_attack(column: int, limit: float, unsearched: str | None, summary: Summary) -> GateCheck:
+def _severe_under_attack(column: int, limit: float, doubt: str | None, summary: Summary) -> GateCheck:
     errors = summary.errors.attack[column]
     assert errors.severe
     name = f"Severe errors under attack at {format_eps(errors.eps)}"
-    check = _share(name, errors.severe.count, errors.severe.total, limit, least=False)
-    return (
-        _undecided(check, f"no attack aimed at {unsearched}: evaluate again with these costs") if unsearched else check
-    )
+    return undecided(_share(name, errors.severe.count, errors.severe.total, limit, least=False), doubt)
 
 
 def _of_unknown(header: Header) -> Iterator[Judge]:
     for given, limit in header.limits.max_ood_acceptance:
         if not header.ood:
             raise InputError("--max-ood-acceptance needs a run with unknown inputs: add ood to --only, or drop it.")
+        if header.access == "labels":
+            raise InputError("A label alone shows no confidence to set a limit on: leave out --max-ood-acceptance.")
         for name in [_find(given, header.ood, "max_ood_acceptance")] if given else header.ood:
             yield partial(_acceptance, name, limit)
 
@@ -181,4 +196,4 @@ def _regressed(limit: int, summary: Summary) -> GateCheck:
     status: Status = "passed" if kept else "failed"
     check = GateCheck(name=name, status=status, message=message, value=cases.regressed, limit=limit)
     hidden = cases.regressed + cases.damaged > limit
-    return _undecided(check, f"{cases.damaged:,} are damaged: restore their files") if hidden else check
+    return undecided(check, f"{cases.damaged:,} are damaged: restore their files") if hidden else check

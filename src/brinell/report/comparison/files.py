@@ -10,8 +10,8 @@ from brinell.eps import format_eps
 from brinell.errors import InputError, first_line
 from brinell.report import charts, markdown
 from brinell.report.comparison import wording
-from brinell.report.files import replace_file
 from brinell.report.page import template
+from brinell.store.writing import replace_file
 
 PAGE_NAME = "comparison.html"
 _COLOURS = (charts.GREY, charts.BLUE, charts.RED, "#14703a", "#7c3aed", "#a15c07", "#0e7490", "#be185d")
