@@ -79,7 +79,8 @@ def assert_sound(search, network, eps):
 
 
 def test_the_tests_cover_every_built_in_attack():
-    assert BRIEF.keys() == BUILT_IN.keys()
+    """The outsiders' attacks are in test_outsider.py."""
+    assert BRIEF.keys() | {"nes", "bandits", "transfer", "rays", "hopskipjump"} == BUILT_IN.keys()
 
 
 @pytest.mark.parametrize("norm", NORMS)

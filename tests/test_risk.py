@@ -162,7 +162,7 @@ def test_square_is_the_black_box_result(model):
     verdict, _ = verdict_of(model, attacks="auto,square:queries=2", **options)
     black, white = verdict.views[2:]
     assert white.right.count == (model.distances > 0.004).sum() < black.right.count
-    assert (verdict.level, black.bound, "not measured" in verdict.rule) == ("moderate", False, False)
+    assert (verdict.level, black.bound, "not measured" in verdict.rule) == ("unproven", False, False)
 
 
 def test_an_inconclusive_run_never_reassures(model):

@@ -36,7 +36,7 @@ def _card(summary: Summary, view: View) -> Card:
     if view.bound:
         sentence = "The white-box figure is used as its bound."
         return Card(anchor, title, view, f"bound {_STANDINGS[view.standing]}", "not measured", "", sentence)
-    anchor = "black-box" if view.queries else anchor
+    anchor = "black-box" if view.queries and summary.black_box else anchor
     queries = f", with up to {view.queries:,} queries each" if view.queries else ""
     severe = f"; {view.severe.count:,} with a severe error" if view.severe else ""
     sentence = f"{view.right.count:,} of {view.right.total:,} right {place(summary, view)}{queries}{severe}."

@@ -36,7 +36,7 @@ def make_verdict(header: Header, measured: Measured, outcomes: dict[ViewName, Ou
             right, severe = outcome.shares()
             standing = limits.standing(right, severe)
             if "queries" in outcome.where:
-                standing = _of_modest_test(outcome, outcomes["white-box"], header, limits)
+                standing = _of_modest_test(outcome, outcomes["white-box"], limits)
             views.append(
                 View(
                     name=name,
@@ -62,14 +62,14 @@ def make_verdict(header: Header, measured: Measured, outcomes: dict[ViewName, Ou
     )
 
 
-def _of_modest_test(black: Outcome, white: Outcome, header: Header, limits: Limits) -> Standing:
+def _of_modest_test(black: Outcome, white: Outcome, limits: Limits) -> Standing:
     """A sample must fail beyond its interval, and few queries clear nothing. White-box stays the bound."""
     right, severe = black.shares()
     standing = limits.standing(right, severe)
     clearly_fails = right.interval[1] < limits.floor or (severe and severe.interval[0] > limits.severe)
     if standing == "fails" and black.where["sample"] and not clearly_fails:
         standing = "unsure"
-    if standing == "meets" and (header.queries or 0) < ENOUGH_QUERIES:
+    if standing == "meets" and black.where["queries"] < ENOUGH_QUERIES:
         standing = "unsure"
     return max(standing, limits.standing(*white.shares()), key=WORST_FIRST.index)
 

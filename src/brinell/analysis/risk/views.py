@@ -1,5 +1,6 @@
 """The four results that the verdict weighs, image by image."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +18,8 @@ from brinell.store.run import Array, Run
 
 __all__ = ["Outcome", "attack_eps", "is_black_box", "outcomes"]
 
+_USUAL_QUERIES = {"square": 5000, "nes": 1000, "bandits": 1000, "transfer": 2, "rays": 5000, "hopskipjump": 5000}
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -30,7 +33,12 @@ class Outcome:
 
 
 def is_black_box(attack: str) -> bool:
-    return attack.partition(":")[0] in ("square", "nes", "bandits", "transfer", "rays", "hopskipjump")
+    return attack.partition(":")[0] in _USUAL_QUERIES
+
+
+def _queries_of(attack: str, limit: int | None) -> int:
+    family, typed = attack.partition(":")[0], re.search(r":queries=(\d+)", attack)
+    return int(typed[1]) if typed else limit if limit and family != "transfer" else _USUAL_QUERIES[family]
 
 
 def outcomes(grader: Grader, limits: Limits) -> dict[ViewName, Outcome]:
@@ -79,8 +87,8 @@ def _attacked(grader: Grader, clean: Outcome) -> dict[ViewName, Outcome]:
 
 def _black_box(run: Run, clean: Outcome, white: Outcome, eps: float) -> Outcome | None:
     """On every image where black-box attacks were named, and else on the run's sample."""
-    names = run.header.attack.names if run.header.attack else []
-    queried = [run.measures[ALONE + name] for name in names if is_black_box(name)]
+    names = [*filter(is_black_box, run.header.attack.names if run.header.attack else [])]
+    queried = [run.measures[ALONE + name] for name in names]
     broken = within(np.min(queried, 0), eps) if queried else ~clean.right
     if sample := white_box_sample(run):
         broken[sample.positions] |= np.isfinite(sample.needed)
@@ -89,6 +97,8 @@ def _black_box(run: Run, clean: Outcome, white: Outcome, eps: float) -> Outcome 
     # No outsider aims at the severe errors here, so an image that one breaks counts with the gravest error in reach.
     severe = None if white.severe is None else white.severe & broken
     if queried or sample is None:
-        return Outcome(clean.right & ~broken, severe, {"eps": eps})
-    where = {"eps": eps, "queries": max(run.header.outsiders.values()), "sample": len(sample.positions) < len(broken)}
-    return Outcome(~broken[sample.positions], None if severe is None else severe[sample.positions], where)
+        queries = max(_queries_of(name, run.header.queries) for name in names)
+        return Outcome(clean.right & ~broken, severe, {"eps": eps, "queries": queries, "sample": False})
+    queries, part = run.header.queries or max(run.header.outsiders.values()), sample.positions
+    where = {"eps": eps, "queries": queries, "sample": len(part) < len(broken)}
+    return Outcome(~broken[part], None if severe is None else severe[part], where)

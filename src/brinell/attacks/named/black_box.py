@@ -25,7 +25,11 @@ class Nes(Queried):
     step: Positive = 0.2
 
     def describe(self, norm: Norm | str) -> str:
-        return f"NES, steps along a gradient estimated from pairs of random probes: up to {self.queries:,} queries."
+        pairs = f"{self.pairs:,} pairs" if self.pairs else "pairs"
+        return (
+            f"NES: steps of {self.step:g} eps along a gradient estimated from {pairs} of random probes of length "
+            f"{self.probe:g}, with up to {self.queries:,} queries."
+        )
 
     def spend(self, oracle: Oracle, rows: Tensor, eps: Tensor) -> None:
         nes(oracle, rows, eps, pairs=self.pairs, probe=self.probe, step=self.step)
@@ -39,7 +43,8 @@ class Bandits(Queried):
 
     def describe(self, norm: Norm | str) -> str:
         return (
-            f"Bandits, steps along a coarse gradient estimate that is kept up to date: up to {self.queries:,} queries."
+            f"Bandits: steps of {self.step:g} eps along a running estimate of the gradient, on {self.tiles:,} tiles a "
+            f"side and from probes of length {self.probe:g}, with up to {self.queries:,} queries."
         )
 
     def spend(self, oracle: Oracle, rows: Tensor, eps: Tensor) -> None:
@@ -51,7 +56,10 @@ class Transfer(Queried):
     steps: Count = STEPS
 
     def describe(self, norm: Norm | str) -> str:
-        return f"Transfer from the surrogates, by {self.steps:,} steps with momentum and input diversity."
+        return (
+            f"Transfer from the surrogates, by {self.steps:,} steps with momentum and input diversity: "
+            f"one query for each radius, of up to {self.queries:,}."
+        )
 
     def spend(self, oracle: Oracle, rows: Tensor, eps: Tensor) -> None:
         transfer(oracle, rows, eps, steps=self.steps)

@@ -21,7 +21,7 @@ class Spending:
     queries: Tensor
     """Per image, with those of the clean image."""
     needed: Tensor
-    """By image and radius of the search: the queries up to the first failure within it; inf without one."""
+    """By image and radius of the search: the queries of the search that first broke it there; inf without one."""
     learned: bool
     clean: int
     """The queries of the clean image, which all attacks share."""
@@ -46,15 +46,18 @@ def spend(method: Queried, search: Search, queries: int, surrogates: Sequence[Mo
     model, clean = search.model, _clean(search.model)
     tries = max(queries - clean - _vote(model), 0) // model.draws
     oracle, learned = Oracle(search, 1 + tries, surrogates, on_progress), False
+    earlier = torch.zeros_like(oracle.needed)
     for radius in search.radii[1:2] if method.follows_levels else search.radii[1:].flip(0):
         rows = search.standing()
         rows = rows[oracle.going(rows, radius) & (method.follows_levels | (search.radii[search.level[rows]] == radius))]
         if len(rows):
+            # An attacker who wants this radius would not pay for the searches at larger ones.
+            earlier = earlier.where(oracle.needed.isfinite(), oracle.spent[:, None] - 1.0)
             learned |= bool(method.spend(oracle, rows, radius.expand(len(rows)).clone()))
             _shrink(oracle, rows)
     left = queries - clean - (oracle.spent - 1) * model.draws
     settle(search, allowed=left)
-    needed = clean + (oracle.needed - 1) * model.draws
+    needed = clean + (oracle.needed - earlier - 1) * model.draws
     return Spending(
         queries - left, needed.where(within(search.distance[:, None], search.radii), torch.inf), learned, clean
     )

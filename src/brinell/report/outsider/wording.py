@@ -5,6 +5,8 @@ from brinell.analysis.summary import Summary
 from brinell.eps import format_eps
 from brinell.report.wording import counted, listed, percent
 
+_TIGHTEST_LIMIT = 10
+
 
 def outsiders(figures: BlackBox) -> dict[str, Outsider]:
     """By what they see, in words."""
@@ -52,9 +54,10 @@ def _limit(sees: str, outsider: Outsider) -> str | None:
     """The most generous limit that would have halved the failures."""
     if not (outsider.success and outsider.success.count):
         return None
-    halving = [point for point in outsider.by_queries if point.success.count <= outsider.success.count / 2]
+    practical = [point for point in outsider.by_queries if point.queries >= _TIGHTEST_LIMIT]
+    halving = [point for point in practical if point.success.count <= outsider.success.count / 2]
     if not halving:
-        return f"With {sees}, no query limit would help much: most failures came with the first changed image."
+        return f"With {sees}, a query limit would buy little: most failures took {_TIGHTEST_LIMIT} queries or fewer."
     return (
         f"With {sees}, a limit of {halving[-1].queries:,} queries an image would cut attack success from "
         f"{percent(outsider.success.rate)} to {percent(halving[-1].success.rate)}."

@@ -15,12 +15,13 @@ import torch
 from torch import Tensor
 
 from brinell.attacks.outsider.labels.habits import Choices, Habits
+from brinell.attacks.outsider.labels.hop_skip_jump import estimate_normal
 from brinell.attacks.outsider.labels.patterns import Patterns
 from brinell.attacks.outsider.labels.starts import far_failure
 from brinell.attacks.outsider.labels.walk import Asking, Walker, fools, walk_all
 from brinell.attacks.outsider.oracle import Oracle
 from brinell.attacks.outsider.scores.transfer import transfer_points
-from brinell.core.norms import Linf
+from brinell.core.norms import L2, Linf
 
 _FIRST_WALKERS = 16
 _OPENING_GROWTH = 1.2
@@ -28,8 +29,9 @@ _OPENING_GROWTH = 1.2
 _FIRST_WIDTH, _NARROWEST, _WIDEST = 0.1, 0.002, 0.3
 _PATIENCE = 6
 _WINDOWS = (1, 0.7, 0.5, 0.35, 0.25, 0.18, 0.125, 0.08, 0.04)
-_STEPS = (0.8, 0.4, 0.2, 0.1, 0.05)
+_STEPS = (0.6, 0.3, 0.15)
 _LAST_STAGE = 6
+_PROPOSALS_IN_L2, _PROBES, _PROBE_LENGTH, _FIRST_TURN, _LEAST_TURN = 80, 40, 0.1, 0.3, 0.03
 # Rounding must not push a point at the radius out of the ball.
 _INSIDE = 1 - 1e-5
 
@@ -80,7 +82,7 @@ class _Walk:
         direction = yield from self._open(hint)
         yield from self._descend(direction)
         refused = 0
-        for tried in itertools.count(3):
+        for tried in range(3, _PROPOSALS_IN_L2) if isinstance(self._norm, L2) else itertools.count(3):
             choices = Choices(self.habits)
             for other in self._proposals(direction, choices, min(int(math.log(tried, 3)), _LAST_STAGE)):
                 if (yield from self._fools(other, self.near)):
@@ -92,6 +94,23 @@ class _Walk:
                 if (refused := refused + 1) % _PATIENCE == 0 and self.far > self.near * (1 + _NARROWEST):
                     self.width = max(self.width * 0.7, _NARROWEST)
                     yield from self._halve(direction)
+        yield from self._follow_normals(direction)
+
+    def _follow_normals(self, direction: Tensor) -> Asking[None]:
+        """Once single patterns gain too little to show, many probes together estimate the boundary's normal."""
+        turn, draw = _FIRST_TURN, lambda: self.patterns.noise(Choices(self.habits))
+        while True:
+            while self.far > self.near * (1 + _NARROWEST) > 0:
+                yield from self._halve(direction)
+            point = self._point(direction, math.sqrt(self.near * self.far))
+            normal = self._norm.unit((yield from estimate_normal(point, draw, _PROBE_LENGTH * self.far, _PROBES)))
+            for halvings in range(3):
+                other = self._norm.unit(direction + normal * (turn / 2**halvings))
+                if (yield from self._fools(other, self.near)):
+                    direction, self.far = other, self.near
+                    yield from self._descend(direction)
+                    break
+            turn = min(max(turn * (0.7 if halvings else 1.1), _LEAST_TURN), _STEPS[0])
 
     def _point(self, direction: Tensor, radius: float) -> Tensor:
         change = direction.clamp(-radius, radius) if self._in_linf else direction * (radius * _INSIDE)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -26,7 +27,7 @@ def hop_skip_jump(oracle: Oracle, rows: Tensor, eps: Tensor) -> None:
 def _walk(walker: Walker) -> Asking[None]:
     count, in_linf = walker.image.numel(), isinstance(walker.search.norm, Linf)
     tolerance = max(count ** (-2 if in_linf else -1.5), _FINEST)
-    start = yield from far_failure(walker)
+    start, noise = (yield from far_failure(walker)), partial(walker.normal, *walker.image.shape)
     point = yield from _to_boundary(walker, start, tolerance, blend=True)
     for step in itertools.count(1):
         distance = walker.size(point)
@@ -34,7 +35,7 @@ def _walk(walker: Walker) -> Asking[None]:
         length = _FIRST_PROBE_LENGTH if step == 1 else distance * tolerance * count ** (1 if in_linf else 0.5)
         # A shorter probe would be rounded away.
         length = max(length, walker.search.model.eight_bit * math.sqrt(count) / 255)
-        normal = yield from _normal(walker, point, length, int(_FIRST_PROBES * math.sqrt(step)))
+        normal = yield from estimate_normal(point, noise, length, int(_FIRST_PROBES * math.sqrt(step)))
         jump = walker.search.norm.steepest(normal) * distance / math.sqrt(step)
         for halvings in range(_MOST_HALVINGS):
             if (yield from fools(landed := (point + jump / 2**halvings).clamp_(0, 1))):
@@ -52,11 +53,11 @@ def _to_boundary(walker: Walker, point: Tensor, tolerance: float, *, blend: bool
     return path((yield from bisect(path, 0, 1, tolerance)))
 
 
-def _normal(walker: Walker, point: Tensor, length: float, probes: int) -> Asking[Tensor]:
+def estimate_normal(point: Tensor, draw: Callable[[], Tensor], length: float, probes: int) -> Asking[Tensor]:
     """The mean of the probes, each with the sign of its answer, less what the answers have in common."""
     signed, plain, votes = torch.zeros_like(point), torch.zeros_like(point), 0
     for done in range(0, probes, _AT_ONCE):
-        noise = L2().unit(walker.normal(min(_AT_ONCE, probes - done), *point.shape[1:]))
+        noise = L2().unit(torch.cat([draw() for _ in range(min(_AT_ONCE, probes - done))]))
         points = noise.mul_(length).add_(point).clamp_(0, 1)
         signs = point.new_tensor((yield points)) * 2 - 1
         signed += torch.tensordot(signs, points - point, 1)

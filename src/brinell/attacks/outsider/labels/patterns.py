@@ -24,18 +24,35 @@ class Patterns:
     def draw(self, choices: Choices, stage: int, at: Callable[[], Tensor]) -> Tensor:
         """`at` gives the point that the search has reached."""
         kinds: list[Callable[[Choices], Tensor]] = [self._wave, self._flat, self._own_detail, self._other_detail]
-        kinds += [self._earlier_failure, *[lambda choices: self._guess(choices, at())] * bool(self.surrogates)]
+        kinds += [
+            self.noise,
+            self._earlier_failure,
+            *[lambda choices: self._guess(choices, at())] * bool(self.surrogates),
+        ]
         return choices.pick(("kind", stage), kinds)(choices)
+
+    def noise(self, choices: Choices) -> Tensor:
+        """Grey or coloured, and sharp or soft."""
+        image = self.walker.image
+        noise = self.walker.normal(1, choices.pick("colours", (1, image.shape[1])), *image.shape[2:])
+        soft = choices.pick("soft", (False, True))
+        return (functional.avg_pool2d(noise, 2, 1, 1)[..., 1:, 1:] if soft else noise).expand_as(image)
 
     def _wave(self, choices: Choices) -> Tensor:
         """Many networks are upset by stripes of some width, angle and colour."""
         image, dice = self.walker.image, choices.dice
         height, width = image.shape[2:]
         step = choices.pick("period", range(max(2 * int(math.log2(max(height, width))) - 1, 1)))
-        period = 2 * 2 ** ((step + dice.random() - 0.5) / 2) if step else 2
-        angle = (choices.pick("angle", range(_ANGLES)) + dice.uniform(-0.3, 0.3)) * math.pi / _ANGLES
+        turn = choices.pick("angle", range(_ANGLES))
+        if step:
+            angle = (turn + dice.uniform(-0.3, 0.3)) * math.pi / _ANGLES
+            rate = math.pi / 2 ** ((step + dice.random() - 0.5) / 2)
+            rates = rate * math.sin(angle), rate * math.cos(angle)
+        else:
+            # The finest stripes and the checkerboard, which a stride of 2 turns into a flat shift.
+            rates = math.pi * (turn > 0), math.pi * (turn != _ANGLES // 2)
         down, across = (torch.arange(length, device=image.device) for length in (height, width))
-        phase = (down[:, None] * math.sin(angle) + across * math.cos(angle)) * (math.tau / period)
+        phase = down[:, None] * rates[0] + across * rates[1]
         return phase.add_(dice.uniform(0, math.tau)).cos_() * self._tint(choices, "wave")
 
     def _flat(self, choices: Choices) -> Tensor:
