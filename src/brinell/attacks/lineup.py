@@ -58,7 +58,7 @@ def run_attacks(
         outcome.rejected |= {name: alone.rejected} if alone.rejected else {}
     if effort == "thorough" and not wider and not threat.restricted:
         _ensemble_on_survivors(search)
-    queries_so_far = outcome.spending and outcome.spending.queries
+    queries_so_far = outcome.spending.queries if outcome.spending else None
     outcome.findings = merged([*symptoms.findings(queries_so_far), *outcome.findings])
     return outcome
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from brinell.config import Config
+from brinell.config import make_config
 from brinell.core.model import Forward, Model
 from brinell.errors import InputError
 from brinell.models.isolation import isolated
@@ -41,7 +41,7 @@ def _load(spec: Any, target: Model, shape: tuple[int, ...]) -> Surrogate:
     if isinstance(spec, str) and spec.lower().startswith(("http://", "https://")):
         raise InputError("A model behind a URL gives no gradients: name a local model as --surrogate.")
     # The weights, mean and preprocessing among the options belong to the model under test.
-    config = Config(device=str(target.device))
+    config = make_config({"device": str(target.device)})
     try:
         network = load_network(spec, config, target.device)
         size = (shape[0], *(network.size or shape[1:]))

@@ -50,8 +50,8 @@ def search_with_labels(oracle: Oracle, rows: Tensor, eps: Tensor) -> bool:
 
 def _transfer(oracle: Oracle, rows: Tensor, eps: Tensor) -> dict[int, Tensor]:
     """Down the radii for as long as it works. Returns each row's last change."""
-    search, changes = oracle.search, {}
-    going = oracle.going(rows, eps)
+    search, going = oracle.search, oracle.going(rows, eps)
+    changes: dict[int, Tensor] = {}
     while going.any():
         rows, eps = rows[going], eps[going]
         aims = search.radii[search.level[rows]].maximum(eps)
