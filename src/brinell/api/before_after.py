@@ -50,12 +50,13 @@ def compare_before_after(
 
     def trial(norm: str, **tests: Any) -> Trial:
         def run(when: str, loading: Loading) -> Results:
+            options: dict[str, Any] = {**loading.options, **shared, **tests, "norm": norm}
             return evaluate(
                 loading.model,
                 settings.test,
                 out=folder / norm / when,
                 on_progress=lambda stage, *so_far: on_progress(f"{when}, {SCALES[norm].title}: {stage}", *so_far),
-                **loading.options | shared | tests | {"norm": norm},
+                **options,
             )
 
         before, after = run("before", old), run("after", new)

@@ -61,12 +61,12 @@ def harden(
 
     onnx = None if trained.no_onnx_reason else folder / ONNX_NAME
     old = Loading(model, job.model_options(settings) | {"classes": named(trained.training.classes)})
-    new, trials = _new_loading(old, trained, folder, onnx), (None, None)
+    new, own, other = _new_loading(old, trained, folder, onnx), None, None
     if settings.test is not None:
         earlier = findings.version.run.header if findings else None
-        trials = compare_before_after(old, new, trained, settings, earlier, folder, on_progress)
+        own, other = compare_before_after(old, new, trained, settings, earlier, folder, on_progress)
     remarks = cautions(trained.training, trained.photos.missing, trained.no_onnx_reason)
-    return Hardened(trained.module, folder / WEIGHTS_NAME, onnx, new, trained.training, remarks, *trials)
+    return Hardened(trained.module, folder / WEIGHTS_NAME, onnx, new, trained.training, remarks, own, other)
 
 
 def _findings(run: str | Path | Results | None) -> job.Findings | None:

@@ -20,7 +20,7 @@ from brinell.models.outputs import pick_scores
 from brinell.models.scorer import Scorer
 from brinell.models.trial import gap
 from brinell.store.writing import replace_file
-from brinell.training.learner import Learner
+from brinell.training.learner import Learner, output_kind
 
 # Of the spread of an image's logits.
 _ROUNDING = 2e-3
@@ -58,7 +58,7 @@ def save_pretrained(module: nn.Module, name: str, folder: Path) -> None:
 
     with TemporaryDirectory(prefix=".", dir=folder.parent) as draft:
         module.save_pretrained(Path(draft, folder.name))  # type: ignore[operator]
-        processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)  # type: ignore[no-untyped-call]
+        processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
         processor.save_pretrained(Path(draft, folder.name))
         Path(draft, folder.name).rename(folder)
 
@@ -88,7 +88,7 @@ def save_graph(graph: onnx.ModelProto, file: Path, learner: Learner, setup: Setu
         network = load_onnx(draft, setup.network.device)
         network.preprocess = setup.network.preprocess
         choice = setup.config.output if len(graph.graph.output) > 1 else None
-        deployed = Scorer(network, [], choice, kind=setup.prepared.output_kind).logits_of(network.forward)
+        deployed = Scorer(network, [], choice, kind=output_kind(setup)).logits_of(network.forward)
         if not agrees(deployed(probe), learner.model.logits(probe)):
             raise ValueError("onnxruntime gives other answers with it than the trained model")
         draft.replace(file)

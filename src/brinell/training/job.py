@@ -72,7 +72,7 @@ def train(
     model: Any, data: Any, options: HardenOptions, findings: Findings | None, folder: Path, on_progress: OnProgress
 ) -> Trained:
     """Whatever can be refused is refused before anything is written."""
-    config = Config(**model_options(options), only=["natural"], seed=options.seed, allow_chance=options.allow_chance)
+    config = Config(**model_options(options), only=("natural",), seed=options.seed, allow_chance=options.allow_chance)
     with ExitStack() as stack:
         setup = stack.enter_context(set_up(model, data, config))
         refuse_cases(data, setup.test.source.files or ())

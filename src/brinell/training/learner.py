@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from brinell.config import OutputKind
 from brinell.core.model import Forward, Model
 from brinell.errors import InputError, first_line
 from brinell.evaluation.setup import Setup
@@ -40,7 +41,7 @@ class Learner:
     @classmethod
     def of(cls, setup: Setup, module: nn.Module, raw: RawForward, tensors: Weights, *, has_modes: bool) -> "Learner":
         original = setup.prepared.model
-        scorer = Scorer(setup.network, [module], setup.config.output, kind=setup.prepared.output_kind)
+        scorer = Scorer(setup.network, [module], setup.config.output, kind=output_kind(setup))
         forward = scorer.logits_of(raw)
         # Where a step inside the network hides the gradient, an attack without a bridge would be no attack.
         inner = Bridge(scorer.network_logits_of(raw), scripted=scorer.scripted)
@@ -93,6 +94,12 @@ class Learner:
             self.load(usual)
 
 
+def output_kind(setup: Setup) -> OutputKind:
+    kind = setup.prepared.output_kind
+    assert kind != "labels", "only a served model answers with labels"
+    return kind
+
+
 def torch_learner(setup: Setup, probe: Tensor, *, group_norm: bool) -> Learner:
     """Frozen weights stay frozen, unless all are."""
     original = setup.network.forward
@@ -129,7 +136,7 @@ def _arrange(module: nn.Module, setup: Setup, probe: Tensor) -> None:
     differentiate()
     if not probe.is_cuda:
         try:
-            module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            module.to(memory_format=torch.channels_last)
             differentiate()
         except RuntimeError:
             to_plain_layout(module)

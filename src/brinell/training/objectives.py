@@ -55,10 +55,11 @@ class Objective(ABC):
         """All in one batch: BatchNorm has one set of statistics when deployed, so it learns with one."""
         batch = torch.cat(parts)
         with self.learner.learning(len(batch)):
-            return self.learner.forward(batch).split([*map(len, parts)])
+            return torch.split(self.learner.forward(batch), [*map(len, parts)])
 
     def _plain_loss(self, points: Tensor, lesson: Lesson) -> Tensor:
-        return _cross_entropy(*self._logits(points, lesson.photos), lesson.labels)
+        logits, of_photos = self._logits(points, lesson.photos)
+        return _cross_entropy(logits, of_photos, lesson.labels)
 
 
 def _cross_entropy(logits: Tensor, of_photos: Tensor, labels: Tensor) -> Tensor:
@@ -143,7 +144,8 @@ class Bounds(Objective):
 
 def make_objective(learner: Learner, recipe: Recipe, probe: Tensor) -> Objective:
     if recipe.method != "ibp":
-        return {"standard": Standard, "noise": Noise, "trades": Trades}.get(recipe.method, Adversarial)(learner, recipe)
+        kinds: dict[str, type[Objective]] = {"standard": Standard, "noise": Noise, "trades": Trades}
+        return kinds.get(recipe.method, Adversarial)(learner, recipe)
     try:
         return Bounds(learner, recipe, capture(learner.forward, probe, [learner.module]))
     except NoBoundsError as error:
