@@ -59,15 +59,14 @@ class Bill:
     attacked: int
     total: int
     """Every query, those on survivors and a tool's probes included."""
-    overhead: float
+    overhead: float = 0
     """CPU seconds outside the model."""
 
     def __str__(self) -> str:
         needed = self.needed or [math.nan]
         return (
             f"broke {len(self.needed)} of {self.attacked}; queries per failure: mean {statistics.mean(needed):.1f}, "
-            f"median {statistics.median(needed):g}; per attacked image {self.total / self.attacked:.1f}; "
-            f"{self.overhead:.1f} s outside the model"
+            f"median {statistics.median(needed):g}; per attacked image {self.total / self.attacked:.1f}"
         )
 
 
@@ -121,7 +120,7 @@ def against_paper(bills: Sequence[Bill], method: str, subject: Subject, eps: flo
         published(method, subject.forward, subject.images, subject.labels, eps, queries),
         len(subject.images),
     )
-    print(f"{method} as published: {Bill(needed, count, sum(needed) + (count - len(needed)) * queries, math.nan)}")
+    print(f"{method} as published: {Bill(needed, count, sum(needed) + (count - len(needed)) * queries)}")
     broken = statistics.mean(len(bill.needed) for bill in bills)
     error = 2 * math.sqrt(sum(some * (1 - some / count) for some in (broken, len(needed))))
     return verdict("the published success", f"{broken:g} broken against {len(needed)}", broken >= len(needed) - error)
@@ -176,7 +175,7 @@ def main() -> int:
     options = {"method": given.method, "queries": given.queries, "surrogate": [*map(spec, given.surrogates)]}
     for seed in range(given.seeds):
         bills.append(ours(subject, eps, seed=seed, **options))
-        print(f"{given.method}, seed {seed}: {bills[-1]}", flush=True)
+        print(f"{given.method}, seed {seed}: {bills[-1]}; {bills[-1].overhead:.1f} s outside the model", flush=True)
     if given.method in ("nes", "bandits") and given.norm == "linf":
         return int(not against_paper(bills, given.method, subject, eps, given.queries))
     if not (peers and bills):
