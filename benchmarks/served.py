@@ -60,8 +60,8 @@ def serve_slowly(ports: SimpleQueue) -> None:
         server.serve_forever()
 
 
-def throughput(shared: Path, concurrency: int, rounds: int) -> None:
-    """Requests a second over concurrency / 50 ms, in a sweep of bad photos with its ledger and journal on disk."""
+def throughput(shared: Path, concurrency: int, images: int) -> None:
+    """Requests a second over concurrency / 50 ms, in sweeps of bad photos with the ledger and journal on disk."""
     import brinell  # noqa: PLC0415 - the server's process should not import torch
 
     context = multiprocessing.get_context("spawn")
@@ -69,12 +69,11 @@ def throughput(shared: Path, concurrency: int, rounds: int) -> None:
     server.start()
     origin = f"http://127.0.0.1:{ports.get()}"
     for protocol, path in PROTOCOLS.items():
-        images = min(rounds * concurrency * (16 if protocol.startswith("v2") else 1), 4000)
         options = {"protocol": protocol, "concurrency": concurrency, "rate_limit": "none", "limit": images}
+        # A request to v2 holds 16 images, so it is given every usual kind to have as long a run.
+        options |= {"only": "natural", "corruptions": "default" if protocol.startswith("v2") else "jpeg"}
         with tempfile.TemporaryDirectory() as out:
-            summary = brinell.evaluate(
-                origin + path, shared / DATA, out=out, only="natural", corruptions="jpeg", allow_chance=True, **options
-            ).summary
+            summary = brinell.evaluate(origin + path, shared / DATA, out=out, allow_chance=True, **options).summary
         served = summary.served
         # The stages' seconds leave out the set-up, so its requests are left out too.
         set_up = sum(-(-count // served.batch) for count in (4, 3, min(images, 32)))
@@ -107,11 +106,10 @@ def main() -> None:
     parser.add_argument("shared", type=Path)
     parser.add_argument("part", nargs="?", choices=["throughput", "faults"])
     parser.add_argument("--concurrency", type=int, default=4)
-    parser.add_argument("--rounds", type=int, default=7, help="Rounds of requests for each strength of the sweep.")
-    parser.add_argument("--images", type=int, default=50)
+    parser.add_argument("--images", type=int, default=100)
     arguments = parser.parse_args()
     if arguments.part != "faults":
-        throughput(arguments.shared, arguments.concurrency, arguments.rounds)
+        throughput(arguments.shared, arguments.concurrency, arguments.images)
     if arguments.part != "throughput":
         faults(arguments.shared, arguments.images)
 

@@ -10,7 +10,7 @@ import threading
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 import torch
@@ -18,6 +18,7 @@ import torch
 from brinell import evaluate
 from brinell.config import make_config
 from brinell.errors import InputError
+from brinell.models.ahead import classify_each
 from brinell.models.served import client
 from brinell.models.served.address import read_address
 from brinell.models.served.faults import ServiceError
@@ -171,6 +172,24 @@ def test_exactly_the_allowed_requests_are_under_way():
         server.fault = wait_for_the_others
         model.logits(LINEAR.images[:9])
     assert max(counts) == 3
+
+
+def test_later_calls_fill_the_slots_that_one_leaves_free_and_are_dropped_when_not_wanted():
+    together, calls = threading.Barrier(3, timeout=30), [*LINEAR.images[:9].split(1), LINEAR.images[:0]]
+
+    def wait_for_the_others(request):
+        together.wait()
+
+    with Server(LINEAR) as server:
+        network, prepared = connect(server.url, concurrency=3, retries=0)
+        server.fault = wait_for_the_others
+        assert torch.equal(torch.cat([*classify_each(prepared.model, network, calls)]), LINEAR.labels[:9])
+        assert prepared.model.passes == server.images == 7 + 9
+        server.fault = lambda request: None
+        with closing(classify_each(prepared.model, network, [LINEAR.images[:1], *[LINEAR.images] * 9])) as answers:
+            next(answers)
+        prepared.model.logits(LINEAR.images)
+    assert server.images <= 7 + 9 + 1 + 2 * 11
 
 
 def test_waits():

@@ -157,6 +157,15 @@ def test_classes_are_learned_only_from_replies_that_name_them_all():
             connect(server.url)
 
 
+def test_a_second_test_set_does_not_change_how_replies_are_read():
+    with Server(LINEAR, lambda z: [float(z.sum().sigmoid()) * 0.5 + 0.25]) as server:
+        network, _ = connect(server.url)
+        server.reply = lambda z: [0.5]
+        first = network.service.reading
+        prepare(load_network(network, network.service.config), [], LINEAR.images, network.service.config)
+    assert (first.decimals, network.service.reading.decimals) == (None, None)
+
+
 def test_two_lists_of_scores_are_never_guessed_between():
     unclear = Server(LINEAR, lambda z: {"a": z.tolist()[0], "b": [0.5, 0.5]})
     with unclear as server, pytest.raises(InputError, match=r"\(a, b\).*--reply-field"):

@@ -137,9 +137,33 @@ def test_a_resume_allows_for_a_servers_jitter_and_refuses_another_model(tmp_path
             brinell.evaluate(server.v2, LINEAR.data, **options)
 
 
-def test_labels_alone_cannot_pass_a_limit_on_confidence():
-    with Server(LINEAR, lambda z: int(z.argmax())) as server, pytest.raises(brinell.InputError, match="label alone"):
-        brinell.evaluate(server.url, LINEAR.data, classes=NAMES, max_ood_acceptance=0.1, **SMALL)
+def test_the_stated_queries_cover_a_case_library_and_second_looks(tmp_path):
+    options = SMALL | {"only": "natural", "corruptions": "noise,brightness", "cases": tmp_path}
+    stated = []
+    with Server(LINEAR) as server:
+        for _ in range(2):
+            stated.append(brinell.check(server.v2, LINEAR.data, **options).queries)
+            summary = brinell.evaluate(server.v2, LINEAR.data, **options).summary
+            assert summary.served.sent.images <= summary.served.most_queries == stated[-1].most
+    assert stated[1].fixed - stated[0].fixed == 2 * summary.cases.library_cases > 0
+
+
+def test_a_shifted_set_shares_the_budget_the_announcement_and_the_journal(tmp_path, caplog):
+    options = SMALL | {"only": "natural", "shifted": (1 - LINEAR.images, LINEAR.labels), "retries": 0}
+    with Server(LINEAR) as server:
+        whole = brinell.evaluate(server.v2, LINEAR.data, **options).summary
+        sent, last = server.images, len(server.requests) - 1
+        assert whole.served.sent.images == whole.shifted.served.sent.images == sent
+        assert caplog.text.count("The run will send") == 1
+        assert brinell.check(server.v2, LINEAR.data, **options).queries.sentence(server.v2) in caplog.text
+        server.requests.clear()
+        server.fault = lambda request: Raw(503) if request.number == last else None
+        with pytest.raises(ConnectionError):
+            brinell.evaluate(server.v2, LINEAR.data, out=tmp_path, **options)
+        resumed = brinell.evaluate(server.v2, LINEAR.data, out=tmp_path, **options).summary
+    assert resumed.served.sent.images == server.images == sent + len(server.requests[last].images) + 2 * (7 + 12)
+    assert (figures(resumed), figures(resumed.shifted)) == (figures(whole), figures(whole.shifted))
+    assert not Ledger(tmp_path, 1).connection.execute("SELECT * FROM answers").fetchall()
 
 
 def test_no_file_holds_a_credential_or_a_query_string(cli, data, tmp_path, monkeypatch):

@@ -5,11 +5,14 @@ import math
 from dataclasses import dataclass
 
 from brinell.errors import InputError
+from brinell.evaluation.case_verdicts import DRAWS
 from brinell.evaluation.estimate import expected_queries
+from brinell.evaluation.natural_stage import natural_header, natural_passes
 from brinell.evaluation.query_plan import queries_without_attack
 from brinell.evaluation.setup import Setup
 from brinell.models.served.ledger import Journal
 from brinell.store.database import Store
+from brinell.store.library import is_library, open_library
 from brinell.store.records import Blob
 from brinell.store.served_records import SENT, Sent, ServedHeader, ServedRecord
 
@@ -21,24 +24,25 @@ class Queries:
     """The images that a run sends to a service, with those of its set-up and without retries."""
 
     fixed: int
-    """Those of every test but the attacks, which end when they succeed."""
+    """Those that do not depend on what the model answers."""
     most: int
+    """Also those of the attacks, which end when they succeed, and the second looks at bad photos that fail."""
     budget: int
 
     @classmethod
     def of(cls, setup: Setup) -> "Queries":
         assert setup.network.service is not None
-        probes = setup.network.service.probes
-        return cls(probes + queries_without_attack(setup), probes + expected_queries(setup), setup.config.budget)
+        beside = setup.network.service.probes + _stored_cases(setup)
+        most = beside + expected_queries(setup) + _second_looks(setup)
+        return cls(beside + queries_without_attack(setup), most, setup.config.budget)
 
     def __add__(self, other: "Queries") -> "Queries":
         return Queries(self.fixed + other.fixed, self.most + other.most, self.budget)
 
     @property
     def text(self) -> str:
-        if self.fixed == self.most:
-            return f"at most {self.most:,} queries"
-        return f"about {self.fixed:,} queries (and up to {self.most - self.fixed:,} more for the attacks)"
+        more = f" (and up to {self.most - self.fixed:,} more to seek and confirm failures)"
+        return f"about {self.fixed:,} queries{more * (self.most > self.fixed)}"
 
     @property
     def shortfall(self) -> str | None:
@@ -46,11 +50,32 @@ class Queries:
         if self.fixed > self.budget:
             return f"The run needs {self.text}, and its budget is {self.budget:,}: {fix}."
         if self.most > self.budget:
-            return f"If few attacks end early, the run stops at its budget until you raise it. To be sure, {fix}."
+            return f"The run may stop at its budget until you raise it. To be sure, {fix}."
         return None
 
     def sentence(self, url: str) -> str:
         return f"The run will send {self.text} to {url}. A query is one image, and the budget is {self.budget:,}."
+
+
+def _stored_cases(setup: Setup) -> int:
+    """A library's cases are replayed, after a check of the classes on some of its clean images."""
+    from brinell.evaluation.case_replay import SAMPLE_IMAGES  # noqa: PLC0415 - it imports this, through sanity
+
+    if not (setup.config.cases and is_library(setup.config.cases)):
+        return 0
+    with open_library(setup.config.cases) as library:
+        cases = len(library.entries())
+    return min(cases, SAMPLE_IMAGES) * setup.prepared.model.draws + cases * _verdict(setup)
+
+
+def _second_looks(setup: Setup) -> int:
+    """For the confidence at each kind's two mildest strengths, and for any bad photo that is saved as a case."""
+    as_cases = natural_passes(setup) * _verdict(setup) if setup.config.cases else 0
+    return len(setup.test) * (2 * len(natural_header(setup).natural) + as_cases)
+
+
+def _verdict(setup: Setup) -> int:
+    return DRAWS if setup.record.random else 1
 
 
 def refuse_over_budget(setup: Setup) -> None:
@@ -74,8 +99,6 @@ def served_header(setup: Setup) -> ServedHeader:
     service, config = setup.network.service, setup.config
     if service is None:
         return ServedHeader()
-    if setup.prepared.model.access == "labels" and config.max_ood_acceptance:
-        raise InputError("A label alone shows no confidence to set a limit on: leave out --max-ood-acceptance.")
     record = ServedRecord(
         url=service.address.shown,
         protocol=service.wire.name,
@@ -92,19 +115,19 @@ def served_header(setup: Setup) -> ServedHeader:
 
 
 def announce_queries(setup: Setup) -> None:
-    """Runs before the first round, when the model is known to be the stored run's."""
-    if (service := setup.network.service) is None:
+    """Runs before each set's first round, when the model is known to be the stored run's. The first speaks for all."""
+    if (service := setup.network.service) is None or not any(service.planned):
         return
-    queries, spent = Queries.of(setup), service.ledger.spent.images
-    sentences = [queries.sentence(service.address.shown), f"{spent:,} are spent so far.", queries.shortfall]
-    log.warning(" ".join(filter(None, sentences)))
+    queries, service.planned = Queries(*service.planned, setup.config.budget), (0, 0)
+    spent = f"{service.ledger.spent.images:,} are spent so far."
+    log.warning(" ".join(filter(None, [queries.sentence(service.address.shown), spent, queries.shortfall])))
     # A random model's earlier answers would pass for fresh draws.
     if setup.prepared.model.draws == 1:
-        service.journal = Journal(service.ledger, f"{setup.record.sha256} {setup.test.source.name}".encode())
+        service.journal = Journal(service.ledger, setup.record.sha256.encode())
 
 
 def record_queries(setup: Setup, store: Store) -> None:
-    """Runs after the last round."""
+    """Runs when every set is done, as no answer is needed again."""
     if (service := setup.network.service) is None:
         return
     store.keep(Blob(SENT, 0, Sent(**service.ledger.spent._asdict()).model_dump_json().encode()))

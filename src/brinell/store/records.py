@@ -137,7 +137,6 @@ class Header(
             **self.outsider_identity(),
             **self.certified_identity(),
             **self.case_identity(),
-            **self.served_identity(),
             "seed": self.seed,
         }
 

@@ -1,7 +1,5 @@
 """What a run stores about its served model."""
 
-from typing import Any
-
 from pydantic import BaseModel, ConfigDict
 
 SENT = "queries sent"
@@ -27,11 +25,11 @@ class ServedRecord(BaseModel):
     """Requests per second; null where the limit was lifted."""
     budget: int
     most_queries: int
-    """What was announced before the run: the most images that it would send, without retries."""
+    """The most images that this set's tests could send, without retries and the copies that fill a fixed batch."""
 
 
 class Sent(BaseModel):
-    """Over all the starts of a run, with retries. The count of a shifted set includes that of the test set."""
+    """Over all the starts of a run, with retries. It covers both the test set and a shifted set."""
 
     images: int
     requests: int
@@ -40,7 +38,3 @@ class Sent(BaseModel):
 
 class ServedHeader(BaseModel):
     served: ServedRecord | None = None
-
-    def served_identity(self) -> dict[str, Any]:
-        """The model's hash covers the URL and the form of the images."""
-        return {}

@@ -11,8 +11,3 @@ def served_figures(run: Run) -> ServedFigures:
     stored = run.blobs.get(SENT, {}).get(0)
     sent = Sent.model_validate_json(stored) if stored else None
     return ServedFigures(served=Served(**dict(run.header.served), sent=sent))
-
-
-def served_doubts(figures: ServedFigures) -> list[str]:
-    """None: a service that fails stops the run before it has any figure."""
-    return []

@@ -2,11 +2,14 @@
 
 import asyncio
 import logging
+import math
 import ssl
 import threading
 import time
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from importlib import metadata
 from typing import Any
@@ -18,7 +21,7 @@ from brinell.errors import InputError, first_line
 from brinell.models.served.address import Address
 from brinell.models.served.faults import Ambiguous, Garbled, ServiceError
 from brinell.models.served.ledger import Ledger
-from brinell.models.served.pacing import Pacer, back_off, retry_after
+from brinell.models.served.pacing import HEAD_START, Pacer, back_off, retry_after
 
 log = logging.getLogger(__name__)
 
@@ -66,6 +69,9 @@ class Client:
     def __init__(self, address: Address, options: ServedOptions, ledger: Ledger) -> None:
         self._address, self._options, self._ledger = address, options, ledger
         self._pacer, self._slots = Pacer(options.rate_limit), asyncio.Semaphore(options.concurrency)
+        # Twice as many as may send, so that the next request is ready when a reply comes.
+        self._ready = 2 * options.concurrency
+        self._encoding = Pacer(math.inf)
         self._failure: Exception | None = None
         self.settled = False
         """Whether the service has been seen to work."""
@@ -76,15 +82,31 @@ class Client:
         weakref.finalize(self, self._loop.call_soon_threadsafe, self._loop.stop).atexit = False
 
     def ask(self, questions: Sequence[Question]) -> list[Any]:
-        """The answers, in order. A failure is final, so that no caller can swallow it and go on to a score."""
-        future = asyncio.run_coroutine_threadsafe(self._ask_all(questions), self._loop)
-        try:
-            answers = future.result()
-        finally:
-            future.cancel()
-        if self._failure:
-            raise self._failure
+        (answers,) = self.ask_each([questions])
         return answers
+
+    def ask_each(self, calls: Iterable[Sequence[Question]]) -> Generator[list[Any], None, None]:
+        """Each call's answers, in order. Later calls are drawn and sent meanwhile, so that no slot waits for them."""
+        begun = deque[tuple[Future[list[Any]], int]]()
+
+        def oldest() -> list[Any]:
+            answers = begun[0][0].result()
+            # A failure is final, so that no caller can swallow it and go on to a score.
+            if self._failure:
+                raise self._failure
+            begun.popleft()
+            return answers
+
+        try:
+            for questions in calls:
+                begun.append((asyncio.run_coroutine_threadsafe(self._ask_all(questions), self._loop), len(questions)))
+                while begun and (begun[0][0].done() or sum(size for _, size in begun) - begun[0][1] >= self._ready):
+                    yield oldest()
+            while begun:
+                yield oldest()
+        finally:
+            for future, _ in begun:
+                future.cancel()
 
     async def _ask_all(self, questions: Sequence[Question]) -> list[Any]:
         answers: list[Any] = [None] * len(questions)
@@ -103,12 +125,11 @@ class Client:
                     # Requests that are under way are paid for, so they are left to finish.
                     self._pacer.halt()
 
-        # Twice as many as may send, so that the next request is ready when a reply comes.
-        await asyncio.gather(*(work() for _ in range(min(2 * self._options.concurrency, len(questions)))))
+        await asyncio.gather(*(work() for _ in range(min(self._ready, len(questions)))))
         return answers
 
     async def _ask(self, question: Question) -> Any:
-        arguments = await asyncio.to_thread(question.body) if question.body else {}
+        arguments = await self._encode(question.body) if question.body else {}
         retries, failures = self._options.retries if self.settled else min(self._options.retries, _FIRST_RETRIES), 0
         while True:
             try:
@@ -117,6 +138,9 @@ class Client:
                     if self._pacer.halted:
                         return None
                     reply = await self._exchange(question, arguments, retry=failures > 0)
+                if self._slots.locked():
+                    # The request that took the slot leaves first.
+                    await asyncio.sleep(HEAD_START)
                 return self._understand(question, reply)
             except _Failed as failed:
                 failures += 1
@@ -125,6 +149,13 @@ class Client:
                     raise ServiceError(f"{tries} service at {self._address.shown} {failed}") from None
                 log.info("The service %s. It is asked again.", str(failed))
             await self._pacer.sleep(back_off(failures))
+
+    async def _encode(self, body: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        """With a gap after each, or a call's first requests would hold up those that are under way."""
+        await self._encoding.turn()
+        arguments = body()
+        self._encoding.hold(HEAD_START)
+        return arguments
 
     async def _exchange(self, question: Question, arguments: dict[str, Any], *, retry: bool) -> Reply:
         if question.images:

@@ -80,7 +80,7 @@ class InferenceWire:
 
     def _tensor(self, pixels: Pixels) -> tuple[list[int], Any]:
         values = self._layout.arrange(levels(pixels) if self._type == "UINT8" else pixels.astype(TYPES[self._type]))
-        return [*values.shape], values.tobytes() if self._binary else values.ravel().tolist()
+        return [*values.shape], values.tobytes() if self._binary else values.ravel()
 
     def _files(self, pixels: Pixels) -> tuple[list[int], Any]:
         files, shape = [*map(png, pixels)], [len(pixels), *(1 for _ in self._file_shape[1:])]

@@ -94,5 +94,6 @@ class Journal:
         execute("DELETE FROM answers WHERE id < ?", [newest - _JOURNAL_BYTES // (len(logits) + _ROW_BYTES)])
 
     def clear(self) -> None:
-        self._ledger.connection.execute("DELETE FROM answers WHERE model = ?", [self._model])
+        """When all of the run is stored."""
+        self._ledger.connection.execute("DELETE FROM answers")
         self._ledger.connection.execute("VACUUM")

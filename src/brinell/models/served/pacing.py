@@ -8,6 +8,9 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
+HEAD_START = 0.001
+"""The seconds that a request has to itself. Those that start together take turns, and all leave as late as the last."""
+
 _FIRST_WAIT, _LONGEST_WAIT = 0.1, 10.0
 # Not the global generator, whose state belongs to the caller.
 _DICE = random.SystemRandom()
@@ -17,7 +20,8 @@ class Pacer:
     """Spaces requests evenly, holds all of them back when the service asks, and lets none go after a halt."""
 
     def __init__(self, rate: float) -> None:
-        self._interval, self._not_before, self._halt = 1 / rate, 0.0, asyncio.Event()
+        self._interval, self._not_before = max(1 / rate, HEAD_START), 0.0
+        self._halt, self._queue = asyncio.Event(), asyncio.Lock()
 
     @property
     def halted(self) -> bool:
@@ -30,9 +34,10 @@ class Pacer:
         self._not_before = max(self._not_before, time.monotonic() + seconds)
 
     async def turn(self) -> None:
-        while not self.halted and (wait := self._not_before - time.monotonic()) > 0:
-            await self.sleep(wait)
-        self.hold(self._interval)
+        async with self._queue:
+            while not self.halted and (wait := self._not_before - time.monotonic()) > 0:
+                await self.sleep(wait)
+            self.hold(self._interval)
 
     async def sleep(self, seconds: float) -> None:
         with suppress(TimeoutError):

@@ -7,9 +7,9 @@ from torch import Tensor
 
 from brinell.config import Config
 from brinell.core.model import Model
+from brinell.models.ahead import as_sent
 from brinell.models.network import Network
 from brinell.models.randomness import DRAWS
-from brinell.models.scorer import Scorer
 from brinell.models.served.first_look import FirstLook
 from brinell.models.served.service import NoLayers, Service
 
@@ -38,12 +38,10 @@ def served_network(url: str, config: Config, device: torch.device, folder: Path 
 
 def served_model(network: Network, service: Service, probe: Tensor) -> tuple[Model, Tensor]:
     """Also returns the logits of the probe. The network learns the classes that the replies name."""
-    scorer = Scorer(network, [], None)
-    sent = scorer.model_input(network.preprocess(probe) if network.preprocess else probe)
-    look = FirstLook.take(service, sent)
+    look = FirstLook.take(service, as_sent(network, probe))
     network.classes, only_labels = service.reading.classes, service.reading.form == "a label"
     model = Model(
-        scorer.logits_of(service),
+        lambda images: service(as_sent(network, images)).to(images.device),
         None,
         look.tensor.shape[1],
         network.device,

@@ -76,7 +76,7 @@ class Reading:
         if not known.any():
             raise Garbled("gives no class any probability")
         given = np.log(scores[known]) if self.kind == "probabilities" else scores[known]
-        logits = np.full(self.width, self._floor(given), np.float32)
+        logits = np.full(self.width, self._floor(given) if len(given) < self.width else 0, np.float32)
         logits[outputs[known]] = given
         # A tie goes to the class that the service lists first.
         first = outputs[known][given.argmax()]
@@ -85,7 +85,7 @@ class Reading:
         return logits
 
     def _floor(self, given: NDArray[np.float64]) -> float:
-        others = max(self.width - len(given), 1)
+        others = self.width - len(given)
         if self.kind == "logits":
             return float(given.min()) - 1 - math.log(others)
         # The others share what is left, so that softmax gives the listed probabilities back.

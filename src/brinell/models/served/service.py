@@ -2,7 +2,9 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -49,7 +51,7 @@ class Service:
         """The images that `meet` asked about."""
         self.journal: Journal | None = None
         self.planned = 0, 0
-        """The queries that the run is sure to send and the most that it may, over its test sets so far."""
+        """The queries that the run is sure to send and the most that it may, over its test sets, until announced."""
 
     def batch(self, image: Sequence[int]) -> int:
         """The images of this shape in one request."""
@@ -58,6 +60,9 @@ class Service:
 
     def meet(self, calls: Sequence[Tensor], usual: Collection[str]) -> list[Tensor]:
         """Learn what the replies hold from those to these images, and return their logits."""
+        # A second test set must not change how the replies to the first are read.
+        if self.client.settled:
+            return [*self.each(calls)]
         for _ in range(min(_FIRST_TRIES, self.config.retries + 1)):
             parts = self.client.ask([self._question(part, list) for images in calls for part in self._parts(images)])
             answers = [answer for part in parts for answer in part]
@@ -72,13 +77,24 @@ class Service:
         raise ServiceError(f"The service at {self.address.shown} sent a reply that {fault}")
 
     def __call__(self, images: Tensor) -> Tensor:
-        parts = self._parts(images)
-        keys = [hashlib.sha256(part.data).digest() if self.journal else b"" for part in parts]
-        known = [self.journal and self.journal.recall(key) for key in keys]
-        missing = [(part, key) for part, key, logits in zip(parts, keys, known, strict=True) if not logits]
-        fresh = iter(self.client.ask([self._question(part, partial(self._noted, key)) for part, key in missing]))
-        values = np.frombuffer(b"".join(logits or next(fresh) for logits in known), np.float32)
-        return torch.tensor(values.reshape(len(images), max(self.reading.width, 2)))
+        (logits,) = self.each([images])
+        return logits
+
+    def each(self, calls: Iterable[Tensor]) -> Generator[Tensor, None, None]:
+        """The logits of each call. It reads ahead in `calls`, so close it if it is not used up."""
+        recalled = deque[list[bytes | None]]()
+
+        def questions(images: Tensor) -> list[Question]:
+            parts, journal = self._parts(images), self.journal
+            keys = [hashlib.sha256(part.data).digest() if journal else b"" for part in parts]
+            recalled.append(known := [journal.recall(key) if journal else None for key in keys])
+            missing = [(part, key) for part, key, logits in zip(parts, keys, known, strict=True) if not logits]
+            return [self._question(part, partial(self._noted, key)) for part, key in missing]
+
+        with closing(self.client.ask_each(map(questions, calls))) as answers:
+            for fresh in map(iter, answers):
+                values = np.frombuffer(b"".join([logits or next(fresh) for logits in recalled.popleft()]), np.float32)
+                yield torch.tensor(values.reshape(-1, max(self.reading.width, 2)))
 
     def _parts(self, images: Tensor) -> list[Pixels]:
         pixels, batch = images.detach().cpu().contiguous().numpy(), self.batch(images.shape[1:])

@@ -2,11 +2,13 @@
 
 import codecs
 import io
+import zlib
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import httpx2
 import numpy as np
+import orjson
 import pydantic_core
 from numpy.typing import NDArray
 from PIL import Image
@@ -52,13 +54,15 @@ def levels(pixels: Pixels) -> NDArray[np.uint8]:
 def png(image: Pixels) -> bytes:
     """Of one CHW image."""
     values, file = levels(image).transpose(1, 2, 0), io.BytesIO()
-    Image.fromarray(values[..., 0] if len(image) == 1 else values).save(file, "PNG", compress_level=1)
+    # On photos, this is both quicker and smaller than the lowest level of compression.
+    Image.fromarray(values[..., 0] if len(image) == 1 else values).save(file, "PNG", compress_type=zlib.Z_RLE)
     return file.getvalue()
 
 
 def json_body(value: Any) -> dict[str, Any]:
-    # Ten times as fast on floats as the standard library.
-    return {"content": pydantic_core.to_json(value), "headers": {"Content-Type": "application/json"}}
+    # It writes an array without making a Python float of each value, and in half the digits.
+    content = orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY)
+    return {"content": content, "headers": {"Content-Type": "application/json"}}
 
 
 def read_json(body: bytes) -> Any:
