@@ -137,11 +137,20 @@ def test_cases_change_no_other_result_and_hold_on_fresh_draws(library, noise):
         assert (draws != int(row["label"])).float().mean() > 0.5
 
 
-def test_the_same_failures_are_not_stored_twice_even_from_another_seed(linear, library):
-    first = fill(linear, library, attacks="pgd:steps=3").cases
-    again = fill(linear, library, attacks="pgd:steps=3", seed=1).cases
+@pytest.mark.parametrize(
+    "options", [{"attacks": "pgd:steps=3"}, {"attacks": "pgd:restarts=1", "norm": "l2", "eps": 0.5}]
+)
+def test_the_same_failures_are_not_stored_twice_even_from_another_seed(linear, library, options):
+    first, again = (fill(linear, library, seed=seed, **options).cases for seed in range(2))
     assert (again.added, again.duplicates, again.still_failing) == (0, first.added, first.added)
     assert len([*(library / "cases").iterdir()]) == first.added
+
+
+def test_other_noise_of_the_same_strength_is_no_new_case(linear, library):
+    runs = [fill(linear, library, only="natural", corruptions="gaussian_noise", seed=seed) for seed in range(4)]
+    kinds = [(row["image"], row["strength"]) for row in manifest(library)]
+    assert runs[-1].cases.duplicates
+    assert len(set(kinds)) == len(kinds)
 
 
 def test_the_limit_keeps_both_ends_and_reports_the_rest(linear, library, tmp_path):

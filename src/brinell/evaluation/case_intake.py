@@ -6,7 +6,17 @@ from collections.abc import Iterator
 from brinell.evaluation.setup import Setup
 from brinell.progress import OnProgress
 from brinell.store.case_files import decode, ends_first, pixel_hash
-from brinell.store.case_records import ADVERSARIAL, CLEAN_BLOB, FAILURE_BLOB, NO_FILE, NO_ROOM, Case, Find, Intake
+from brinell.store.case_records import (
+    ADVERSARIAL,
+    CLEAN_BLOB,
+    CLEARLY,
+    FAILURE_BLOB,
+    NO_FILE,
+    NO_ROOM,
+    Case,
+    Find,
+    Intake,
+)
 from brinell.store.database import Store
 from brinell.store.library import ENTRY_BYTES, Entry, Library, Visit
 from brinell.store.records import Blob
@@ -89,8 +99,9 @@ class _Intake:
     def _covers(self, entry: Entry, case: Case) -> bool:
         """Another seed gives other pixels for what is the same failure."""
         kind = {"test", "norm", "label", "wanted", "confidence"}
+        same_strength = bool(case.strength) and entry.case.strength == case.strength
         return (
             entry.origin.sha256 == self._visit.origin.sha256
-            and entry.case.distance <= case.distance
+            and (same_strength or entry.case.distance <= case.distance * CLEARLY)
             and entry.case.model_dump(include=kind) == case.model_dump(include=kind)
         )

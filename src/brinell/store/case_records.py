@@ -16,6 +16,9 @@ CLEAN_BLOB, FAILURE_BLOB = f"{CASE_BLOBS}clean", f"{CASE_BLOBS}failure, "
 # What a failure's blob holds in place of a Find.
 NO_FILE, NO_ROOM = b"no file", b"no room"
 
+CLEARLY = 1.1
+"""Two searches of one model differ by less than this factor on most images."""
+
 ADVERSARIAL = "adversarial"
 Status = Literal["still failing", "fixed", "failing again", "damaged"]
 Shape = tuple[int, int, int]
@@ -141,7 +144,7 @@ class Intake(BaseModel):
 
     added: int = 0
     duplicates: int = 0
-    """The library had the same picture, or a failure as close of the same image, test and model."""
+    """The library had the same picture, or a failure about as close of the same image, test and model."""
     over_limit: int = 0
     """Left out for the size limit."""
     not_as_file: int = 0

@@ -6,11 +6,8 @@ from typing import Literal
 
 from brinell.analysis.layout import Record
 from brinell.eps import NormName
-from brinell.store.case_records import Status, Tally
+from brinell.store.case_records import CLEARLY, Status, Tally
 from brinell.store.records import ModelRecord
-
-# Two searches of one model differ by less than this factor on most images.
-_CLEARLY = 1.1
 
 AfreshStatus = Literal["broken", "wrong when clean", "not broken"]
 
@@ -86,6 +83,6 @@ def afresh_counts(cases: Sequence[ReplayedCase]) -> AfreshCounts:
         broken=len(broken),
         broken_though_fixed=sum(case.status == "fixed" for case in broken),
         wrong_when_clean=sum(case.afresh == "wrong when clean" for case in attacked),
-        closer=sum(ratio < 1 / _CLEARLY for ratio in ratios),
-        farther=sum(ratio > _CLEARLY for ratio in ratios),
+        closer=sum(ratio < 1 / CLEARLY for ratio in ratios),
+        farther=sum(ratio > CLEARLY for ratio in ratios),
     )
