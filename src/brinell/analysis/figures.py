@@ -6,7 +6,7 @@ from brinell.analysis.caveats import cautions, doubts, not_tested, shifted_doubt
 from brinell.analysis.certified.figures import certified_doubts, certified_figures
 from brinell.analysis.checklist import checklist
 from brinell.analysis.natural.figures import natural_figures
-from brinell.analysis.outsider.figures import outsider_doubts, outsider_figures
+from brinell.analysis.outsider.figures import outsider_figures
 from brinell.analysis.risk.figures import risk_figures
 from brinell.analysis.risk.verdict import level_of
 from brinell.analysis.served.figures import served_figures
@@ -32,7 +32,6 @@ def measure(run: Run, shifted: Summary | None = None) -> Measured:
     cases, served = case_figures(run), served_figures(run)
     of_parts = [
         *certified_doubts(certified),
-        *outsider_doubts(outsider),
         *case_doubts(cases),
         *shifted_doubts(shifted),
     ]
