@@ -1,7 +1,12 @@
 """The outsider's view in a run: its limits, its figures, and its place in the verdict."""
 
+import csv
+from collections import Counter
+
 import numpy as np
 import pytest
+import torch
+from torch import nn
 
 import brinell
 from brinell.attacks import lineup
@@ -89,3 +94,48 @@ def test_a_surrogate_is_part_of_what_a_run_is(tmp_path):
     assert evaluate(model, surrogate=Linear(**TINY), **options).summary.reused
     with pytest.raises(InputError, match="differs in its surrogates"):
         evaluate(model, surrogate=Linear(seed=1, **TINY), **options)
+
+
+def test_labels_show_where_unknown_inputs_fall_and_no_confidence(tmp_path):
+    model, unknown = Linear(count=6, **TINY), Linear(count=9, seed=1, **TINY).images
+    options = {"only": "ood", "access": "labels", "ood": {"odd": unknown}, "train": model.data, "confidence": 0.5}
+    summary = evaluate(model, out=tmp_path, **options).summary
+    counts = {given.name: given.count for given in summary.ood_labels["odd"].classes}
+    assert counts == Counter(map(str, model(unknown).argmax(1).tolist()))
+    assert (summary.ood, summary.ood_detection.scores, summary.ood_detection.rejection) == ({}, {}, None)
+    page = (tmp_path / "report.html").read_text()
+    assert "A label alone shows no confidence" in page
+    assert "AUROC" not in page
+    assert "% confidence," not in page
+    assert {row["confidence"] for row in csv.DictReader((tmp_path / "images.csv").open())} == {"nan"}
+
+
+def test_a_client_with_scores_reads_no_features():
+    model = nn.Sequential(nn.Flatten(), nn.Linear(16, 3))
+    images = Linear(count=30, **TINY).images
+    data = images, model(images).argmax(1)
+    white, seen = (
+        brinell.evaluate(model, data, only="ood", train=data, access=access, allow_chance=True).summary.ood_detection
+        for access in ("white-box", "scores")
+    )
+    assert "knn" in white.scores
+    assert (seen.features, [*seen.scores]) == (None, ["softmax", "max-logit", "energy", "entropy"])
+    assert "hidden from a client" in seen.left_out["knn"]
+
+
+@pytest.mark.parametrize("surrogate", ["absent.onnx", Linear(classes=4, **TINY)])
+def test_a_bad_surrogate_is_refused_by_a_check_and_before_a_run_writes(surrogate, tmp_path):
+    model = Linear(count=4, **TINY)
+    with pytest.raises(InputError, match="surrogate"):
+        brinell.check(model, model.data, surrogate=surrogate)
+    with pytest.raises(InputError, match="surrogate"):
+        evaluate(model, surrogate=surrogate, out=tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_trust_covers_a_surrogate(tmp_path):
+    model, options = Linear(count=4, **TINY), {"access": "labels", "method": "transfer", "surrogate": tmp_path / "s.pt"}
+    torch.save(model, options["surrogate"])
+    with pytest.raises(InputError, match="add --trust"):
+        brinell.attack(model, *model.data, 0.2, **options)
+    assert brinell.attack(model, *model.data, 0.2, trust=True, **options).success_rate() == 1

@@ -13,17 +13,21 @@ def checklist(run: Run, adversarial: Adversarial | None) -> list[CheckItem]:
     header = run.header
     answers = _about_attack(header, adversarial) if adversarial else {}
     answers["certification"] = certification_answer(run)
-    answers["unknown inputs"] = (
-        (True, f"Tested on {some([*header.ood])}.")
-        if header.ood and not header.ood_generated
-        else (False, f"{'Only generated ones' if header.ood else 'None'} were tested: add --ood DATA.")
-    )
+    answers["unknown inputs"] = _unknown_inputs(header)
     topics = ("attacks", "strength", "radii", "metrics", "randomness", "masking", "certification", "unknown inputs")
     return [
         CheckItem(topic=topic, met=met, answer=answer)
         for topic in topics
         for met, answer in [answers.get(topic, (False, "No attack was run."))]
     ]
+
+
+def _unknown_inputs(header: Header) -> tuple[bool, str]:
+    if header.access == "labels":
+        return False, "Labels alone cannot show whether they could be turned away."
+    if header.ood and not header.ood_generated:
+        return True, f"Tested on {some([*header.ood])}."
+    return False, f"{'Only generated ones' if header.ood else 'None'} were tested: add --ood DATA."
 
 
 def _about_attack(header: Header, adversarial: Adversarial) -> dict[str, tuple[bool, str]]:

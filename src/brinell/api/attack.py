@@ -20,6 +20,7 @@ from brinell.config.fields import specs
 from brinell.config.outsider import OutsiderOptions
 from brinell.config.served import ServedOptions
 from brinell.core.batch import as_images, as_labels, as_tensor, derive_seed, shards
+from brinell.core.goal import check_classes
 from brinell.data.classes import find_class
 from brinell.eps import ROUNDING, format_eps, parse_eps, tiny_eps_note, within
 from brinell.errors import InputError, some
@@ -32,7 +33,7 @@ from brinell.models.prepare import PROBE_IMAGES, prepare
 
 _THREAT_OPTIONS = ("effort", "criterion", "target", "benign", "malicious", "confidence")
 _OUTSIDER_OPTIONS = tuple(OutsiderOptions.model_fields)
-_MODEL_OPTIONS = ("weights", "mean", "std", "preprocess", "output", "output_kind", "device", "batch_size")
+_MODEL_OPTIONS = ("weights", "trust", "mean", "std", "preprocess", "output", "output_kind", "device", "batch_size")
 _OPTIONS = (*_THREAT_OPTIONS, *_OUTSIDER_OPTIONS, *_MODEL_OPTIONS, *ServedOptions.model_fields)
 
 
@@ -99,7 +100,7 @@ def attack(
     `method` is "auto", a named attack, a function, or a list of these.
     `options` are effort; criterion, target (a class, or one per image), benign, malicious and confidence;
     access ("scores" or "labels"), queries (the most for one image, over all radii) and surrogate (one or a list);
-    weights, mean, std, preprocess, output, output_kind, device and batch_size; and the settings of a named attack.
+    weights, trust, mean, std, preprocess, output, output_kind, device and batch_size; and a named attack's settings.
     """
     images = as_images(images)
     labels = as_labels(labels, len(images))
@@ -111,9 +112,9 @@ def attack(
         seed_model(network.device, derive_seed(seed))
         prepared = prepare(network, modules, images[:PROBE_IMAGES], config)
         count = prepared.model.class_count
-        for name, classes in {"labels": labels, "targets": labels if targets is None else targets}.items():
-            if classes.min() < 0 or classes.max() >= count:
-                raise InputError(f"The model has {count} classes: number the {name} from 0 to match.")
+        check_classes(labels, count)
+        if targets is not None:
+            check_classes(targets, count, "targets")
         names = network.classes if len(network.classes or ()) == count else None
         lookup = partial(find_class, names=names or [*map(str, range(count))])
         threat = make_threat(config, prepared.model, lookup, settings)

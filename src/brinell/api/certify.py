@@ -16,7 +16,7 @@ from brinell.certification.subject import graph_of
 from brinell.config import Config, make_config
 from brinell.config.model import ModelOptions
 from brinell.core.batch import as_images, as_labels, derive_seed, shards
-from brinell.core.goal import Goal
+from brinell.core.goal import Goal, check_classes
 from brinell.core.model import Model
 from brinell.eps import parse_eps, tiny_eps_note, within
 from brinell.errors import InputError
@@ -82,8 +82,7 @@ def certify(
     with isolated(network) as modules:
         seed_model(network.device, derive_seed(seed))
         prepared = prepare(network, modules, images[:PROBE_IMAGES], config).model
-        if labels.min() < 0 or labels.max() >= prepared.class_count:
-            raise InputError(f"The model has {prepared.class_count} classes: number the labels from 0 to match.")
+        check_classes(labels, prepared.class_count)
         if test:
             return _by_smoothing(network, prepared, images, labels, config, test)
         result, remarks = _by_bounds(network, modules, prepared, images, labels, config)

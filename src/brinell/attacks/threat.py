@@ -148,7 +148,7 @@ def make_threat(
         raise InputError("Labels say nothing of confidence: choose another criterion, or give access to scores.")
     if not config.surrogate and any(isinstance(method, Transfer) for method in methods):
         raise InputError("transfer needs a model of the attacker's own: add --surrogate MODEL.")
-    auto, surrogates = len(named) < len(config.attacks), Surrogates(config.surrogate, model)
+    auto, surrogates = len(named) < len(config.attacks), Surrogates(config, model)
     threat = Threat(config, model, auto, methods, wanted, sources, surrogates, None)
     goal = threat.goal(torch.arange(model.class_count, device=model.device)[:2])
     for method in methods:

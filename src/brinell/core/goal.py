@@ -10,6 +10,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from brinell.core.margins import predictions
+from brinell.errors import InputError
+
+
+def check_classes(classes: Tensor, count: int, what: str = "labels") -> None:
+    if classes.min() < 0 or classes.max() >= count:
+        raise InputError(f"The model has {count} classes: number the {what} from 0 to match.")
 
 
 @dataclass(frozen=True)

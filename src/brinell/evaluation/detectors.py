@@ -17,6 +17,7 @@ from brinell.models.features import Tap, only_differences
 from brinell.models.isolation import seed_model
 from brinell.models.prepare import Prepared
 from brinell.ood.features import SCALE_PERCENTILE, Score, fit_detector, neighbours, principal_directions
+from brinell.ood.softmax import FROM_LOGITS
 from brinell.store.unknown_records import SOFTMAX, SOFTMAX_SCORE
 
 _FROM_FEATURES = ("knn", "rmds", "vim", "scale")
@@ -28,6 +29,8 @@ NO_FEATURES = (
     "No linear layer or 1x1 convolution was seen to make this model's scores, so its features are not known: "
     "name the layer that takes them with --features."
 )
+NO_SCORES = "A label alone shows no confidence, and gives a detector nothing to score."
+HIDDEN_FEATURES = "The model's features are hidden from a client, and only what a client sees was used."
 
 
 @dataclass
@@ -96,6 +99,8 @@ class Detectors:
 
 def line_up(prepared: Prepared, fitting: Fitting | str) -> Detectors:
     """`fitting` may be the reason why there is none."""
+    if prepared.model.access == "labels":
+        return Detectors({}, dict.fromkeys((SOFTMAX, *FROM_LOGITS, *_FROM_FEATURES), NO_SCORES), None)
     left_out = _unfit_for_outputs(prepared)
     # Near 1, a rounded p says nothing of 1 - p.
     exactly = "each at least 1e-38" if "energy" in left_out else "computed from the logits"

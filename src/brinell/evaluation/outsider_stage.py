@@ -34,12 +34,11 @@ from brinell.store.records import SEARCH
 
 def outsider_header(setup: Setup) -> OutsiderHeader:
     plan, access = query_plan(setup), setup.prepared.model.access
-    surrogates = setup.threat.surrogates.fitted(setup.record.input) if "adversarial" in setup.config.only else []
     return OutsiderHeader(
         access=access,
         queries=plan.limit,
         outsiders=({access: plan.search} if plan.search else {}) | plan.sampled,
-        surrogates=tuple(SurrogateRecord(name=each.name, sha256=each.sha256) for each in surrogates),
+        surrogates=tuple(SurrogateRecord(name=each.name, sha256=each.sha256) for each in plan.surrogates),
     )
 
 

@@ -12,6 +12,7 @@ from brinell.evaluation.natural_stage import natural_passes
 from brinell.evaluation.setup import Setup
 from brinell.models.access import narrower
 from brinell.models.affordable import affordable, as_first_planned
+from brinell.models.surrogates import Surrogate
 from brinell.store.risk_records import SEARCHED
 
 _SMALL_IMAGE_PIXELS = 64 * 64
@@ -32,12 +33,13 @@ class QueryPlan:
     sampled: dict[Access, int]
     """For each outsider with less access than the run has. They attack only the sample."""
     sample: list[int]
+    surrogates: list[Surrogate]
 
 
 def query_plan(setup: Setup) -> QueryPlan:
     config, threat = setup.config, setup.threat
     if "adversarial" not in config.only:
-        return QueryPlan(None, None, {}, [])
+        return QueryPlan(None, None, {}, [], [])
     (images, queries), limit, search = _sample_size(setup), _limit(setup), None
     for_each = min(queries, int(limit * _SHARE_FOR_LABELS)) if threat.restricted and limit else limit or queries
     enough = for_each - _checks(setup) >= least_queries(1, threat.model)
@@ -49,7 +51,7 @@ def query_plan(setup: Setup) -> QueryPlan:
         search = _each_search(setup, limit - for_each * len(sampled))
     dice = random.Random(derive_seed(config.seed, "black-box"))  # noqa: S311 - a sample, not a secret
     sample = dice.sample(range(len(setup.test)), min(images, len(setup.test))) if sampled else []
-    return QueryPlan(limit, search, sampled, sorted(sample))
+    return QueryPlan(limit, search, sampled, sorted(sample), threat.surrogates.fitted(setup.record.input))
 
 
 def _limit(setup: Setup) -> int | None:

@@ -22,7 +22,7 @@ from brinell.data.shaping import Shaping, shape_of
 from brinell.data.source import Source
 from brinell.errors import InputError
 from brinell.evaluation.costs import costs_for
-from brinell.evaluation.detectors import NO_FEATURES, NO_TRAINING, Detectors, Fitting, line_up
+from brinell.evaluation.detectors import HIDDEN_FEATURES, NO_FEATURES, NO_TRAINING, Detectors, Fitting, line_up
 from brinell.evaluation.unknown_sets import TRAINING, CopySearch, generated_sets
 from brinell.models.features import find_tap
 from brinell.models.isolation import isolated, seed_model
@@ -128,9 +128,11 @@ def _fitting(
     config: Config,
 ) -> Fitting | str:
     """Or the reason why no detector can be fitted."""
+    model = prepared.model
+    if model.access != "white-box":
+        return HIDDEN_FEATURES
     if train is None:
         return NO_TRAINING
-    model = prepared.model
     labels = match_labels(train.source, model.class_count, labelling.classes, network.class_ids).labels
     images = train.batch(range(min(PROBE_IMAGES, len(train)))).images.to(model.device)
     # Features are lost from a batch that is split while it is watched, so the size that fits is found first.

@@ -1,5 +1,7 @@
 """The model's answers to images as given, the detectors' scores on them, and the work on training images."""
 
+import math
+
 from torch import Tensor
 
 from brinell.core.margins import predictions
@@ -55,7 +57,8 @@ def _fitting(setup: Setup) -> Fitting | None:
 def _answer(work: Work) -> None:
     model, images = work.setup.prepared.model, work.setup.datasets[work.dataset]
     logits, features = _logits_and_features(work)
-    odds = confidence_log_odds(logits, model.sigmoid_per_class)
+    scored = model.access != "labels"
+    odds = confidence_log_odds(logits, model.sigmoid_per_class) if scored else logits.new_full((len(logits),), math.nan)
     for position, prediction, log_odds in zip(work.batch.ids, predictions(logits).tolist(), odds.tolist(), strict=True):
         name, digest, label = images.name(position), work.digests[work.dataset][position], images.label(position)
         work.piece.rows.append(Answer(work.dataset, position, name, digest, label, prediction, log_odds))
@@ -65,9 +68,9 @@ def _answer(work: Work) -> None:
         for detector, values in scores.items():
             name = records.score_name(detector, work.dataset)
             work.piece.rows += [Measure(name, *each) for each in zip(work.batch.ids, values.tolist(), strict=True)]
-    if work.dataset:
+    if work.dataset and scored:
         # The run's most confident mistakes are among those of its shards.
-        for row in odds.nan_to_num(-float("inf")).argsort(descending=True, stable=True)[:SHOWN].tolist():
+        for row in odds.nan_to_num(-math.inf).argsort(descending=True, stable=True)[:SHOWN].tolist():
             picture = png(work.batch.images[row], _PICTURE_SIDE)
             work.piece.rows.append(Blob(records.pictures_name(work.dataset), work.batch.ids[row], picture))
 

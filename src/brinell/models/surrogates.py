@@ -1,13 +1,15 @@
 """The attacker's own models, whose gradients stand in for those that an outsider lacks."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from brinell.config import make_config
+from brinell.config import Config, make_config
 from brinell.core.model import Forward, Model
 from brinell.errors import InputError
 from brinell.models.isolation import isolated
@@ -23,34 +25,42 @@ class Surrogate:
     model: Model
 
 
-@dataclass
 class Surrogates:
-    """They are loaded once the size of the images is known."""
+    """They are loaded at once, and tried when the size of the images is known."""
 
-    specs: tuple[Any, ...]
-    target: Model
-    _loaded: list[Surrogate] = field(default_factory=list)
+    def __init__(self, config: Config, target: Model) -> None:
+        # The weights, mean and preprocessing among the options belong to the model under test.
+        self._config = make_config({"device": str(target.device), "trust": config.trust})
+        self._target = target
+        self._networks = [self._load(spec) for spec in config.surrogate]
+        self._fitted: list[Surrogate] = []
 
     def fitted(self, shape: tuple[int, ...]) -> list[Surrogate]:
         """`shape` is that of one image."""
-        self._loaded = self._loaded or [_load(spec, self.target, shape) for spec in self.specs]
-        return self._loaded
+        self._fitted = self._fitted or [_tried(each, self._config, self._target, shape) for each in self._networks]
+        return self._fitted
+
+    def _load(self, spec: Any) -> Network:
+        if isinstance(spec, str) and spec.lower().startswith(("http://", "https://")):
+            raise InputError("A model behind a URL gives no gradients: name a local model as --surrogate.")
+        with _blaming_surrogate():
+            return load_network(spec, self._config, self._target.device)
 
 
-def _load(spec: Any, target: Model, shape: tuple[int, ...]) -> Surrogate:
-    if isinstance(spec, str) and spec.lower().startswith(("http://", "https://")):
-        raise InputError("A model behind a URL gives no gradients: name a local model as --surrogate.")
-    # The weights, mean and preprocessing among the options belong to the model under test.
-    config = make_config({"device": str(target.device)})
+@contextmanager
+def _blaming_surrogate() -> Iterator[None]:
     try:
-        network = load_network(spec, config, target.device)
-        size = (shape[0], *(network.size or shape[1:]))
-        probe = torch.rand(PROBE_IMAGES, *size, generator=torch.Generator().manual_seed(0))
-        with isolated(network) as modules:
-            prepared = prepare(network, modules, probe, config)
-            digest = model_hash(network, modules, prepared)
+        yield
     except InputError as error:
         raise InputError(f"A surrogate cannot be used. {error}") from error
+
+
+def _tried(network: Network, config: Config, target: Model, shape: tuple[int, ...]) -> Surrogate:
+    size = (shape[0], *(network.size or shape[1:]))
+    probe = torch.rand(PROBE_IMAGES, *size, generator=torch.Generator().manual_seed(0))
+    with _blaming_surrogate(), isolated(network) as modules:
+        prepared = prepare(network, modules, probe, config)
+        digest = model_hash(network, modules, prepared)
     model = prepared.model
     if model.stand_in is None:
         raise InputError(f"The surrogate {network.name} gives no gradients ({model.source}): choose another.")
@@ -59,6 +69,8 @@ def _load(spec: Any, target: Model, shape: tuple[int, ...]) -> Surrogate:
             f"The surrogate {network.name} has {model.class_count:,} classes and the model {target.class_count:,}: "
             "give one with the same classes, in the same order."
         )
+    # Each task starts by resetting the model under test, and must find its surrogates fresh too.
+    target.resets += model.resets
     fitted = replace(
         model, deployed=_fit(model.deployed, network), stand_in=_fit(model.stand_in, network), quick=None, rescue=None
     )

@@ -30,11 +30,6 @@ def outsider_figures(run: Run, adversarial: Adversarial | None) -> OutsiderFigur
     return OutsiderFigures(black_box=black_box)
 
 
-def outsider_doubts(figures: OutsiderFigures) -> list[str]:
-    """The reasons why the run is inconclusive."""
-    return []
-
-
 def _outsider(run: Run, access: Access, tried: Tried) -> Outsider:
     needed, limit = tried.needed[tried.attacked], run.header.outsiders[access]
     curve = [QueryPoint(queries=at, success=share_of(needed <= at)) for at in _round_counts(limit) if len(needed)]

@@ -6,7 +6,16 @@ import numpy as np
 from scipy import special
 
 from brinell.analysis.statistics import share_of
-from brinell.analysis.unknown.layout import Detection, ForcedClass, Mistake, Overlap, Unknown, UnknownFigures
+from brinell.analysis.unknown.layout import (
+    Detection,
+    ForcedClass,
+    GivenClass,
+    Mistake,
+    Overlap,
+    Unknown,
+    UnknownFigures,
+    UnknownLabels,
+)
 from brinell.analysis.unknown.overlap import overlap_caution, train_overlap
 from brinell.analysis.unknown.rejection import recommend
 from brinell.analysis.unknown.scores import scores_of, separation
@@ -15,9 +24,10 @@ from brinell.store.unknown_records import SHOWN, SOFTMAX
 
 
 def unknown_figures(run: Run) -> UnknownFigures:
-    overlap = train_overlap(run)
+    overlap, scored = train_overlap(run), run.header.access != "labels"
     return UnknownFigures(
-        ood={name: _unknown(run, name) for name in run.header.ood},
+        ood={name: _unknown(run, name) for name in run.header.ood if scored},
+        ood_labels={name: _labels(run, name) for name in run.header.ood if not scored},
         ood_detection=_detection(run, overlap) if run.header.ood else None,
         train_overlap=overlap,
     )
@@ -75,12 +85,23 @@ def _unknown(run: Run, name: str) -> Unknown:
     )
 
 
+def _labels(run: Run, name: str) -> UnknownLabels:
+    classes = [
+        GivenClass(name=run.class_name(index), count=count) for index, count in _commonest(run.ood[name].predictions)
+    ]
+    return UnknownLabels(data=run.header.ood[name], generated=run.header.ood_generated, classes=classes)
+
+
 def _forced_classes(run: Run, predictions: Array, confident: Array) -> list[ForcedClass]:
     sure = Counter(predictions[confident].tolist())
     return [
         ForcedClass(name=run.class_name(index), count=count, confident=sure[index])
-        for index, count in Counter(np.sort(predictions[predictions >= 0]).tolist()).most_common()
+        for index, count in _commonest(predictions)
     ]
+
+
+def _commonest(predictions: Array) -> list[tuple[int, int]]:
+    return Counter(np.sort(predictions[predictions >= 0]).tolist()).most_common()
 
 
 def _detection(run: Run, overlap: Overlap | None) -> Detection:
@@ -90,6 +111,7 @@ def _detection(run: Run, overlap: Overlap | None) -> Detection:
         scores=header.detectors,
         left_out=header.detectors_left_out,
         features=header.features,
+        features_hidden=header.access != "white-box",
         reject=header.reject,
         rejection=None if isinstance(advice, str) else advice,
         no_rejection=advice if isinstance(advice, str) else None,

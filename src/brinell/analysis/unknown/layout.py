@@ -1,5 +1,7 @@
 """The keys of summary.json about unknown inputs. A detector's score is larger for an input that seems unknown."""
 
+from pydantic import Field
+
 from brinell.analysis.layout import Accuracy, Interval, Record, Share
 from brinell.store.data_record import DataRecord
 from brinell.store.unknown_records import FeatureRecord
@@ -16,9 +18,12 @@ class Separation(Record):
     """Test images rejected when 95% of the unknown inputs are caught: OOD is the positive class."""
 
 
-class ForcedClass(Record):
+class GivenClass(Record):
     name: str
     count: int
+
+
+class ForcedClass(GivenClass):
     confident: int
     """Those of them with a probability of at least the threshold."""
 
@@ -46,6 +51,15 @@ class Unknown(Record):
     classes: list[ForcedClass]
     """The classes that these inputs were given, the commonest first."""
     most_confident: list[Mistake]
+
+
+class UnknownLabels(Record):
+    """What labels alone show of one unknown set."""
+
+    data: DataRecord
+    generated: bool
+    classes: list[GivenClass]
+    """The commonest first."""
 
 
 class Rule(Record):
@@ -78,6 +92,8 @@ class Detection(Record):
     left_out: dict[str, str]
     """Why a detector could not be used."""
     features: FeatureRecord | None
+    features_hidden: bool = False
+    """Whether the run saw only what a client sees."""
     reject: float
     """The share of good inputs that a rule may turn away, on average."""
     rejection: Rejection | None
@@ -108,6 +124,9 @@ class Overlap(Record):
 
 class UnknownFigures(Record):
     ood: dict[str, Unknown]
+    """Empty where only labels were seen, as they show no confidence."""
+    ood_labels: dict[str, UnknownLabels] = Field(default_factory=dict)
+    """In its place, where only labels were seen."""
     ood_detection: Detection | None
     train_overlap: Overlap | None
     """Only with training images."""

@@ -11,6 +11,7 @@ from brinell.analysis.statistics import auroc, share_of
 from brinell.analysis.unknown.layout import Rejection, Rule
 from brinell.analysis.unknown.scores import scores_of
 from brinell.store.run import Array, Run
+from brinell.store.unknown_records import SOFTMAX
 
 LEAST_PART = 10
 """Fewer images than this can neither choose a detector nor score one."""
@@ -43,6 +44,8 @@ def unknown_parts(count: int, seed: int) -> Parts:
 def recommend(run: Run, seen: Sequence[int]) -> Rejection | str:
     """The recommendation, or why there is none. Test images `seen` in training would make it too hopeful."""
     header = run.header
+    if not header.detectors:
+        return header.detectors_left_out[SOFTMAX]
     fresh = np.setdiff1d(np.arange(header.data.images), seen)
     needed = 3 * max(math.ceil(1 / Fraction(str(header.reject))) - 1, LEAST_PART)
     if len(fresh) < needed:

@@ -2,6 +2,7 @@
 
 from brinell.analysis.summary import Summary
 from brinell.report.attack_wording import AttackWords
+from brinell.report.certified import wording as certified
 from brinell.report.natural import wording as natural
 from brinell.report.outsider import wording as outsider
 from brinell.report.risk import verdict, wording
@@ -17,6 +18,7 @@ def findings(summary: Summary) -> list[str]:
         wording.attack_sentence(summary),
         wording.aim_sentence(summary),
         *outsider.sentences(summary),
+        *certified.sentences(summary),
         *natural.sentences(summary)[:_MOST_PER_PART],
         wording.natural_sentence(summary),
         *unknown.sentences(summary)[:_MOST_PER_PART],

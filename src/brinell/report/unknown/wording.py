@@ -4,7 +4,7 @@ from scipy import special
 
 from brinell.analysis.layout import Share
 from brinell.analysis.summary import Summary
-from brinell.analysis.unknown.layout import Rejection, Unknown
+from brinell.analysis.unknown.layout import Rejection, Unknown, UnknownLabels
 from brinell.report.wording import class_title, counted
 from brinell.store.unknown_records import SOFTMAX
 
@@ -28,6 +28,7 @@ def sentences(summary: Summary) -> list[str]:
     """The worst set, the rule against it, then the other sets. Overlap with training is a caution."""
     worst_first = sorted(summary.ood.items(), key=lambda entry: -entry[1].confident.rate)
     found = [forced_text(name, unknown) for name, unknown in worst_first]
+    found += [labels_text(name, given) for name, given in summary.ood_labels.items()]
     if detection := summary.ood_detection:
         found.insert(1, rejection_text(detection.rejection) if detection.rejection else str(detection.no_rejection))
     return found
@@ -42,6 +43,13 @@ def forced_text(name: str, unknown: Unknown) -> str:
         return f"{text}."
     favourite = max(unknown.classes, key=lambda forced: forced.confident)
     return f"{text}, most often {class_title(favourite.name)} ({favourite.confident:,})."
+
+
+def labels_text(name: str, given: UnknownLabels) -> str:
+    if not given.classes:
+        return f"No unknown input from {name} was given a class."
+    top, total = given.classes[0], given.data.images
+    return f"Unknown inputs from {name} were most often given {class_title(top.name)} ({top.count:,} of {total:,})."
 
 
 def rejection_text(rejection: Rejection) -> str:
@@ -59,6 +67,8 @@ def next_steps(summary: Summary) -> list[str]:
         steps.append(f"Take the test images that also occur in training ({overlap.seen.count:,}) out of the test set.")
     if detection is None:
         return steps
+    if summary.ood_labels:
+        return [*steps, "Test again with scores, to learn whether unknown inputs can be turned away."]
     if any(unknown.generated for unknown in summary.ood.values()):
         return [*steps, "Collect real inputs that belong to no class, and pass them with --ood."]
     if detection.rejection is None:
@@ -68,7 +78,9 @@ def next_steps(summary: Summary) -> list[str]:
     if max(share.interval[0] for share in rule.caught.values()) > rule.good_rejected.rate:
         steps.append(f"In production, hand an input to a person when {rule_text(detector, rule.threshold)}.")
     if caught.rate < _MOST:
-        more = "" if overlap else ", or pass --train to try the detectors that use features"
+        more = (
+            "" if overlap or detection.features_hidden else ", or pass --train to try the detectors that use features"
+        )
         steps.append(f'Most of {name} gets past the best detector: train on such images as an "other" class{more}.')
     return steps
 
