@@ -18,9 +18,13 @@ from safetensors.torch import load_file
 from torch import nn
 
 import brinell
+from brinell.api import before_after
+from brinell.config.harden import HardenOptions
 from brinell.core.batch import to_bytes
 from brinell.demo.documents import CLASSES, photograph
 from brinell.models.load import load_network
+from brinell.models.onnx_file import load_onnx
+from brinell.models.onnx_front import Crop, with_front
 from brinell.store.library import MANIFEST_NAME
 from brinell.training import export, job
 from brinell.training.group_norm import with_group_norm
@@ -70,6 +74,8 @@ def test_the_weights_and_the_onnx_file_are_the_same_model(group_norm, cli, tmp_p
     torch.testing.assert_close(run_onnx(file, images), model.eval()((images - 0.4) / 0.2), atol=1e-4, rtol=1e-4)
     found = brinell.check(file, (images, labels), allow_chance=True, only="adversarial")
     assert (found.classes, found.model.has_gradients) == (("no", "it's"), True)
+    with pytest.raises(brinell.InputError, match="normalises its images itself"):
+        with_front(load_onnx(file, torch.device("cpu")), file, HardenOptions(mean=0.4))
     assert b"test_hardening" not in file.read_bytes()
     assert {item.name for item in file.parent.glob("[!.]*")} == {"hardening.json", "model.onnx", "weights.safetensors"}
 
@@ -104,13 +110,61 @@ def test_an_onnx_file_that_disagrees_is_not_written_and_the_weights_are_kept(tmp
     assert torch.equal(load_file(hardened.weights)["1.weight"], hardened.model[1].weight)
 
 
-def test_a_hugging_face_model_comes_back_as_a_folder(tmp_path, monkeypatch):
+@pytest.mark.parametrize("kind", ["pickle", "script", "export"])
+def test_a_whole_model_file_comes_back_in_its_format(kind, tmp_path, monkeypatch):
+    model, (images, labels) = with_batch_norm().eval(), two_cues(64)
+    file = tmp_path / ("old.pt2" if kind == "export" else "old.pt")
+    if kind == "export":
+        torch.export.save(torch.export.export(model, (images,), dynamic_shapes=({0: torch.export.Dim.AUTO},)), file)
+    else:
+        torch.jit.script(model).save(file) if kind == "script" else torch.save(model, file)
+    monkeypatch.setattr(export, "exported_graph", None)
+    hardened = brinell.harden(file, (images, labels), out=tmp_path / "new", trust=True, **QUICK)
+    loaded = load_network(hardened.loading.model, HardenOptions(**hardened.loading.options)).forward
+    torch.testing.assert_close(loaded(images), hardened.model(images))
+    assert not torch.allclose(loaded(images), model(images), atol=1e-3)
+
+
+@pytest.fixture
+def hub_model(tmp_path):
+    """It resizes to 10 pixels, and crops to 8."""
     transformers = pytest.importorskip("transformers")
     config = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[4], depths=[1], layer_type="basic", num_labels=3)
     transformers.ResNetForImageClassification(config).save_pretrained(tmp_path / "old")
-    transformers.ViTImageProcessor(size={"height": 8, "width": 8}).save_pretrained(tmp_path / "old")
+    transformers.ConvNextImageProcessor(size={"shortest_edge": 8}, crop_pct=0.8).save_pretrained(tmp_path / "old")
+    return f"hf:{tmp_path}/old"
+
+
+def test_a_hub_model_with_group_norm_keeps_its_crop_and_names_its_front(hub_model, tmp_path, monkeypatch):
+    pixels, labels = photograph([*CLASSES.values()], 24, seed=0)
+    given = []
+    monkeypatch.setattr(before_after, "evaluate", lambda _model, data, **_: given.append(data[0][0]))
+    monkeypatch.setattr(before_after, "compare", lambda *_, **__: None)
+    options = {"group_norm": True, "preprocess": torch.sqrt, "epochs": 1, "allow_chance": True}
+    train, test = (pixels[4:], labels[4:]), (pixels[:4], labels[:4])
+    file = brinell.harden(hub_model, train, test=test, out=tmp_path / "new", **options).onnx
+    photo = Image.fromarray(pixels[0])
+    cropped = np.asarray(load_network(hub_model, HardenOptions()).fit(photo))
+    assert [np.array_equal(to_bytes(image), cropped) for image in given] == [True] * 4
+    assert not (tmp_path / "new/pretrained").exists()
+    bare = load_onnx(file, torch.device("cpu"))
+    with pytest.raises(brinell.InputError, match="behind sqrt"):
+        with_front(bare, file, HardenOptions())
+    own = with_front(bare, file, HardenOptions(preprocess=torch.sqrt)).fit(photo)
+    np.testing.assert_allclose(np.asarray(own, int), cropped, atol=1)
+
+
+@pytest.mark.parametrize("resize", [32, 37, (40, 40)])
+def test_a_crop_is_read_off_exactly(resize):
+    transforms = pytest.importorskip("torchvision.transforms")
+    fit = transforms.Compose([transforms.Resize(resize, Image.BICUBIC), transforms.CenterCrop(32)])
+    photo = Image.fromarray(np.random.default_rng(1).integers(256, size=(71, 53, 3), dtype=np.uint8))
+    assert Crop.like(fit, (32, 32))(photo) == fit(photo)
+
+
+def test_a_hugging_face_model_comes_back_as_a_folder(hub_model, tmp_path, monkeypatch):
     monkeypatch.setattr(export, "exported_graph", None)
-    hardened = brinell.harden(f"hf:{tmp_path}/old", Linear().data, out=tmp_path / "new", epochs=1, allow_chance=True)
+    hardened = brinell.harden(hub_model, Linear().data, out=tmp_path / "new", epochs=1, allow_chance=True)
     loaded = load_network(hardened.loading.model, brinell.config.Config(device="cpu")).forward
     torch.testing.assert_close(loaded.state_dict(), hardened.model.state_dict())
 
@@ -159,11 +213,13 @@ def test_the_test_images_of_a_run_change_nothing_by_being_among_the_training_ima
         )
         for count in (80, 60)
     )
+    assert any("only exact copies" in caution for caution in mixed.cautions) == (known_as == "arrays")
     assert (mixed.training.images.dropped, apart.training.images.dropped) == (20, 0)
     assert mixed.weights.read_bytes() == apart.weights.read_bytes()
 
 
-def test_copies_and_cases_of_test_images_are_dropped_whatever_the_limit(tmp_path):
+@pytest.mark.parametrize("known_by", ["test", "run"])
+def test_changed_copies_of_test_images_are_dropped(known_by, tmp_path):
     pixels, labels = photograph([*CLASSES.values()], 60, seed=0)
     Image.fromarray(pixels[58]).save(saved := io.BytesIO(), "JPEG", quality=90)
     case = pixels[57] + np.random.default_rng(0).choice([-2, 2], pixels[57].shape)
@@ -175,10 +231,27 @@ def test_copies_and_cases_of_test_images_are_dropped_whatever_the_limit(tmp_path
             raise KeyboardInterrupt
 
     model = nn.Sequential(nn.Flatten(), nn.Linear(3 * 48 * 64, 3))
+    np.savez(test := tmp_path / "test.npz", images=pixels[40:], labels=labels[40:])
+    options = {"test": test, "limit": 3}
+    if known_by == "run":
+        options = {"from_": brinell.evaluate(model, test, allow_chance=True, **NO_HARM)}
     with pytest.raises(KeyboardInterrupt):
-        brinell.harden(model, train, test=(pixels[40:], labels[40:]), limit=3, out=tmp_path, on_progress=stop)
-    counts = json.loads((tmp_path / "hardening.json").read_text())["images"]
+        brinell.harden(model, train, out=tmp_path / "new", on_progress=stop, **options)
+    counts = json.loads((tmp_path / "new/hardening.json").read_text())["images"]
     assert (counts["dropped"], counts["trained"] + counts["held_out"]) == (3, 40)
+
+
+@pytest.mark.usefixtures("without_export")
+def test_a_case_is_known_outside_its_library_by_its_name_or_by_the_run(save_folders, tmp_path):
+    options = {"only": "natural", "corruptions": "brightness:to=0.5", "cases": tmp_path / "library"}
+    run = brinell.evaluate(trusting(), two_cues(4, seed=1), **options)
+    first, second, *_ = (tmp_path / "library/cases").iterdir()
+    train = save_folders(SimpleNamespace(data=two_cues(20)), "01", "train")
+    (train / "0" / first.name).write_bytes(first.read_bytes())
+    (train / "0/renamed.png").write_bytes(second.read_bytes())
+    for dropped, from_ in ((1, None), (2, run)):
+        hardened = brinell.harden(trusting(), train, out=tmp_path / str(dropped), from_=from_, **QUICK)
+        assert hardened.training.images.dropped == dropped
 
 
 @pytest.mark.usefixtures("without_export")
@@ -213,6 +286,7 @@ def test_a_runs_findings_are_trained_on_and_compared_in_two_norms(tmp_path):
         ({"beta": 6}, "--method trades"),
         ({"method": "noise", "norm": "linf"}, "L2 only"),
         ({"group_norm": True}, "no BatchNorm"),
+        ({"group_norm": True, "method": "ibp", "train": "unread"}, "through GroupNorm"),
         ({"limit": 5}, "--test"),
         ({"from_": "nowhere"}, "holds no run"),
         ({"test": two_cues(64)}, "64 test images"),

@@ -1,14 +1,18 @@
 """Test a model before and after its hardening."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from torch import Tensor
 
 from brinell.api.compare import Comparison, compare
 from brinell.api.evaluate import evaluate
 from brinell.api.results import Results
 from brinell.config.harden import HardenOptions
 from brinell.corruptions.catalogue import CORRUPTIONS
+from brinell.data.image_set import ImageSet
 from brinell.eps import LARGEST_EPS, SCALES, SMALLEST_EPS, headline_eps
 from brinell.progress import OnProgress
 from brinell.store.records import Header
@@ -34,6 +38,19 @@ class Trial:
     comparison: Comparison
 
 
+@dataclass(frozen=True)
+class CroppedImages:
+    """A dataset. Reports call it by this name."""
+
+    images: ImageSet
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitem__(self, position: int) -> tuple[Tensor, int]:
+        return self.images.batch([position]).images[0], self.images.label(position)
+
+
 def compare_before_after(
     old: Loading,
     new: Loading,
@@ -51,13 +68,15 @@ def compare_before_after(
     def trial(norm: str, **tests: Any) -> Trial:
         def run(when: str, loading: Loading) -> Results:
             options: dict[str, Any] = {**loading.options, **shared, **tests, "norm": norm}
-            return evaluate(
-                loading.model,
-                settings.test,
-                out=folder / norm / when,
-                on_progress=lambda stage, *so_far: on_progress(f"{when}, {SCALES[norm].title}: {stage}", *so_far),
-                **options,
-            )
+            with ExitStack() as stack:
+                cropped = trained.cropped_test
+                return evaluate(
+                    loading.model,
+                    CroppedImages(cropped(stack, settings.limit)) if cropped else settings.test,
+                    out=folder / norm / when,
+                    on_progress=lambda stage, *so_far: on_progress(f"{when}, {SCALES[norm].title}: {stage}", *so_far),
+                    **options,
+                )
 
         before, after = run("before", old), run("after", new)
         return Trial(before, after, compare(before, after, out=folder / norm))

@@ -15,7 +15,7 @@ from brinell.progress import OnProgress, silent
 from brinell.report.natural.wording import weakest_first
 from brinell.training import job
 from brinell.training.export import named
-from brinell.training.folder import ONNX_NAME, PRETRAINED_NAME, WEIGHTS_NAME, check_folder
+from brinell.training.folder import ONNX_NAME, PRETRAINED_NAME, WEIGHTS_NAME, check_folder, whole_file
 from brinell.training.leaks import refuse_cases
 from brinell.training.records import Training
 from brinell.training.wording import cautions
@@ -65,7 +65,7 @@ def harden(
     if settings.test is not None:
         earlier = findings.version.run.header if findings else None
         own, other = compare_before_after(old, new, trained, settings, earlier, folder, on_progress)
-    remarks = cautions(trained.training, trained.photos.missing, trained.no_onnx_reason)
+    remarks = cautions(trained.training, trained.photos.missing, trained.out_of_reach, trained.no_onnx_reason)
     return Hardened(trained.module, folder / WEIGHTS_NAME, onnx, new, trained.training, remarks, own, other)
 
 
@@ -79,6 +79,8 @@ def _findings(run: str | Path | Results | None) -> job.Findings | None:
 def _new_loading(old: Loading, trained: job.Trained, folder: Path, onnx: Path | None) -> Loading:
     """The same way as the old model where that is possible, so that the two get the same images."""
     record, options = trained.training.model, old.options | {"weights": None}
+    if whole := whole_file(old.model, folder):
+        return Loading(str(whole), options)
     by_name = isinstance(old.model, str | Path)
     if by_name and trained.module is not None and not trained.training.recipe.group_norm:
         if record.name.startswith("hf:"):

@@ -101,6 +101,9 @@ def _files(hardened: Hardened) -> list[str]:
         )
         lines.append(f"Weights, to load into {into}: {hardened.weights}")
     if hardened.onnx:
-        front = f" (without {record.preprocess}, which must still run in front)" if record.preprocess else ""
-        lines.append(f"New model as ONNX: {hardened.onnx}{front}")
+        remarks = [
+            *(["it holds the mean and std"] if record.mean or record.std else []),
+            *([f"{record.preprocess} must still run in front"] if record.preprocess else []),
+        ]
+        lines.append(f"New model as ONNX: {hardened.onnx}" + (f" ({'; '.join(remarks)})" if remarks else ""))
     return lines

@@ -65,6 +65,8 @@ class HardenOptions(ModelOptions):
                 raise InputError(f"--{name} has no meaning for {self.method}: add --method {methods[0]}, or drop it.")
         if self.method == "noise" and self.norm not in (None, "l2"):
             raise InputError("Noise serves smoothing, which certifies in L2 only: leave out --norm.")
+        if self.method == "ibp" and self.group_norm:
+            raise InputError("Interval bounds cannot pass through GroupNorm: leave out --group-norm.")
         if self.limit and self.test is None:
             raise InputError("--limit applies to the test images: add --test DATA, or use --epochs to train less.")
         if not isinstance(self.from_, str | Path | None) and not hasattr(self.from_, "summary"):

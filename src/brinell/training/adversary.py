@@ -7,7 +7,7 @@ from torch import Generator, Tensor
 from torch.nn import functional
 
 from brinell.attacks.named.losses import Aim, Loss, cross_entropy
-from brinell.attacks.named.pgd import Pgd, _Walk
+from brinell.attacks.named.pgd import Pgd, Walk
 from brinell.core.goal import Goal
 from brinell.core.model import Model
 from brinell.core.norms import Norm
@@ -19,32 +19,15 @@ _REACH, _LONGEST_STEP = 2.0, 1.25
 _TRADES_START = 1e-3
 
 
-class _Climb(_Walk):
-    """A test stops at an image's first failure. Training wants the highest loss, so every image stays to the end."""
-
-    def submit(self) -> None:
-        pass
-
-    def submit_unmeasured(self) -> None:
-        pass
-
-    def _drop_cycles(self) -> None:
-        pass
-
-    def to_the_top(self, steps: int) -> Tensor:
-        self.run(steps, min(_REACH / steps, _LONGEST_STEP), patient=True)
-        return self.points
-
-
 def hardest(
     model: Model, images: Tensor, labels: Tensor, norm: Norm, eps: float, steps: int, dice: Generator
 ) -> Tensor:
     """Points of high cross-entropy, from a random start. With one step this is fast FGSM training's attack."""
     # Nothing is judged, so the search is spared its pass over the clean images.
     unasked = dataclasses.replace(model, deployed=lambda part: part.new_zeros(len(part), model.class_count))
-    climb = _start(_search(unasked, images, labels, norm, eps, dice), eps, cross_entropy)
-    climb.start_at_random()
-    return climb.to_the_top(steps)
+    walk = _start(_search(unasked, images, labels, norm, eps, dice), eps, cross_entropy)
+    walk.start_at_random()
+    return _to_the_top(walk, steps)
 
 
 def farthest(
@@ -57,9 +40,9 @@ def farthest(
         # So near the start the divergence is lost in float32's rounding.
         return divergence(search.clean_logits.double(), logits.double())
 
-    climb = _start(search, eps, loss)
-    climb.points = climb.project(images + _TRADES_START * torch.randn(images.shape, generator=dice).to(images))
-    return climb.to_the_top(steps)
+    walk = _start(search, eps, loss)
+    walk.points = walk.project(images + _TRADES_START * torch.randn(images.shape, generator=dice).to(images))
+    return _to_the_top(walk, steps)
 
 
 def divergence(clean: Tensor, attacked: Tensor) -> Tensor:
@@ -80,6 +63,14 @@ def _search(model: Model, images: Tensor, labels: Tensor, norm: Norm, eps: float
     return Search(whole, images, Goal.untargeted(labels, model.class_count), norm, [eps], seed)
 
 
-def _start(search: Search, eps: float, loss: Loss) -> _Climb:
+def _start(search: Search, eps: float, loss: Loss) -> Walk:
     rows = torch.arange(len(search.images), device=search.images.device)
-    return _Climb(search, rows, search.radii.new_full(rows.shape, eps), loss)
+    return Walk(search, rows, search.radii.new_full(rows.shape, eps), loss)
+
+
+def _to_the_top(walk: Walk, steps: int) -> Tensor:
+    """A test stops at an image's first failure. Training wants the highest loss, so every image stays to the end."""
+    for _ in range(steps):
+        walk.measure()
+        walk.advance(min(_REACH / steps, _LONGEST_STEP))
+    return walk.points

@@ -1,5 +1,6 @@
 """Write the trained model: its weights, and an ONNX file that takes [0, 1] images and names its classes."""
 
+import io
 import logging
 import warnings
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from torch import Tensor, nn
 
 from brinell.evaluation.setup import Setup
 from brinell.models.onnx_file import load_onnx
+from brinell.models.onnx_front import Crop, Front
 from brinell.models.outputs import pick_scores
 from brinell.models.scorer import Scorer
 from brinell.models.trial import gap
@@ -52,6 +54,21 @@ def save_weights(learner: Learner, file: Path) -> None:
     replace_file(file, safetensors.torch.save(weights))
 
 
+def save_whole(module: nn.Module, original: Path, file: Path) -> None:
+    """In the original's format."""
+    content = io.BytesIO()
+    if file.suffix == ".pt2":
+        program = torch.export.load(original)
+        for name, tensor in program.state_dict.items():
+            tensor.detach().copy_(module.state_dict()[name])
+        torch.export.save(program, content)
+    elif isinstance(module, torch.jit.ScriptModule):
+        torch.jit.save(module, content)
+    else:
+        torch.save(module, content)
+    replace_file(file, content.getvalue())
+
+
 def save_pretrained(module: nn.Module, name: str, folder: Path) -> None:
     """A Hugging Face model is loaded from a folder, with its processor."""
     import transformers  # noqa: PLC0415 - an optional package
@@ -83,6 +100,7 @@ def exported_graph(learner: Learner, setup: Setup, probe: Tensor) -> onnx.ModelP
 def save_graph(graph: onnx.ModelProto, file: Path, learner: Learner, setup: Setup, probe: Tensor) -> None:
     """The file appears only once onnxruntime has given the trained model's answers with it."""
     _name_classes(graph, setup.labelling.classes)
+    _front(setup, Front.of(graph)).note_in(graph)
     with TemporaryDirectory(prefix=".", dir=file.parent) as folder:
         onnx.save(graph, draft := Path(folder, file.name))
         network = load_onnx(draft, setup.network.device)
@@ -97,6 +115,16 @@ def save_graph(graph: onnx.ModelProto, file: Path, learner: Learner, setup: Setu
 def named(classes: tuple[str, ...]) -> tuple[str, ...] | None:
     """None where the classes only have their numbers."""
     return None if classes == tuple(map(str, range(len(classes)))) else classes
+
+
+def _front(setup: Setup, earlier: Front) -> Front:
+    network, shaping = setup.network, setup.test.shaping
+    return Front(
+        normalised=earlier.normalised or bool(network.mean or network.std),
+        preprocess=setup.record.preprocess,
+        crop=Crop.like(shaping.fit, shaping.size) if shaping.fit else None,
+        class_ids=network.class_ids,
+    )
 
 
 def _name_classes(graph: onnx.ModelProto, classes: tuple[str, ...]) -> None:

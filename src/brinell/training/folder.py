@@ -9,11 +9,13 @@ import filelock
 from pydantic import ValidationError
 
 from brinell.errors import InputError, first_line
+from brinell.models.whole_file import WHOLE_SUFFIXES
 from brinell.store.writing import replace_file
 from brinell.training.records import Training
 
 RECORD_NAME, STATE_NAME = "hardening.json", "state.pt"
 WEIGHTS_NAME, ONNX_NAME, PRETRAINED_NAME = "weights.safetensors", "model.onnx", "pretrained"
+_WHOLE_STEM = "model"
 
 _LOCK_NAME, _DRAFTS = ".lock", ".*.part"
 
@@ -28,6 +30,12 @@ def check_folder(folder: Path, *data: Any) -> None:
     harmless = {folder / ".DS_Store", folder / _LOCK_NAME, *folder.glob(_DRAFTS)}
     if not folder.is_dir() or {*folder.iterdir()} - harmless:
         raise InputError(f"--out {folder} holds something other than a training: choose a new or empty folder.")
+
+
+def whole_file(model: Any, folder: Path) -> Path | None:
+    """Where the new model goes, if the old one is a file that holds its code too."""
+    whole = isinstance(model, str | Path) and Path(model).suffix.lower() in WHOLE_SUFFIXES and Path(model).is_file()
+    return folder / f"{_WHOLE_STEM}{Path(model).suffix.lower()}" if whole else None
 
 
 def read_record(folder: Path) -> Training | None:

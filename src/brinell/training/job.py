@@ -1,11 +1,12 @@
 """One training, from the user's model and images to the files in its folder."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Any
+from typing import IO, Any
 
 import torch
 from torch import Tensor, nn
@@ -25,8 +26,16 @@ from brinell.store.version import Version
 from brinell.training import export
 from brinell.training.augment import BadPhotos, choose_photos
 from brinell.training.checks import Checks
-from brinell.training.folder import ONNX_NAME, PRETRAINED_NAME, STATE_NAME, WEIGHTS_NAME, taken_up, write_record
-from brinell.training.images import TrainingImages, shelve
+from brinell.training.folder import (
+    ONNX_NAME,
+    PRETRAINED_NAME,
+    STATE_NAME,
+    WEIGHTS_NAME,
+    taken_up,
+    whole_file,
+    write_record,
+)
+from brinell.training.images import shelve
 from brinell.training.leaks import TestImages, refuse_cases
 from brinell.training.learner import Learner, to_plain_layout, torch_learner
 from brinell.training.loop import Trainer
@@ -47,11 +56,6 @@ class Findings:
     version: Version
     weakest_first: Mapping[str, Sweep]
 
-    @property
-    def digests(self) -> list[bytes]:
-        runs = filter(None, (self.version.run, self.version.shifted))
-        return [digest for run in runs for digest in run.clean.digests]
-
 
 @dataclass(frozen=True)
 class Trained:
@@ -60,6 +64,10 @@ class Trained:
     """None for an ONNX model."""
     photos: BadPhotos
     no_onnx_reason: str | None
+    out_of_reach: list[str]
+    """The run's sets of which only exact copies could be kept out."""
+    cropped_test: Callable[[ExitStack, int | None], ImageSet] | None
+    """Opens so many images of --test, where the new model has lost the hub's loader, and its crop with it."""
 
 
 def model_options(options: HardenOptions) -> dict[str, Any]:
@@ -84,7 +92,8 @@ def train(
         learner = _learner(model, setup, probe, group_norm=options.group_norm)
         from_scratch = starts_from_scratch(setup)
 
-        images = _read(setup, options, findings, folder, stack, on_progress)
+        tests = _test_images(setup, options, findings, stack, on_progress)
+        images = shelve(setup.test, tests, _unnamed_file(folder, stack), options.seed, on_progress)
         recipe = make_recipe(options, threat, photos.records, len(images.trained), side)
         checks = Checks(make_objective(learner, recipe, probe), images, photos)
         training = Training(
@@ -104,8 +113,10 @@ def train(
             export.save_weights(learner, folder / WEIGHTS_NAME)
             write_record(folder, training := training.model_copy(update={"history": history}))
         (folder / STATE_NAME).unlink(missing_ok=True)
-        reason = _write_models(model, learner, setup, probe, folder)
-    return Trained(training, learner.module if learner.has_modes else None, photos, reason)
+        reason = _write_models(model, learner, setup, probe, folder, options.group_norm)
+    cropped = partial(_open_test, setup, options) if options.group_norm and setup.test.shaping.fit else None
+    out_of_reach = tests.out_of_reach if options.test is None else []
+    return Trained(training, learner.module if learner.has_modes else None, photos, reason, out_of_reach, cropped)
 
 
 def _probe(setup: Setup) -> Tensor:
@@ -119,36 +130,44 @@ def _learner(model: Any, setup: Setup, probe: Tensor, *, group_norm: bool) -> Le
     return torch_learner(setup, probe, group_norm=group_norm)
 
 
-def _read(
-    setup: Setup,
-    options: HardenOptions,
-    findings: Findings | None,
-    out: Path,
-    stack: ExitStack,
-    on_progress: OnProgress,
-) -> TrainingImages:
+def _open_test(setup: Setup, options: HardenOptions, stack: ExitStack, limit: int | None) -> ImageSet:
+    source = open_source(options.test, stack, labelled=True, limit=limit, encoding=options.encoding)
+    classes = setup.labelling.classes
+    labels = match_labels(source, len(classes), export.named(classes), setup.network.class_ids).labels
+    return ImageSet(source, choose(source, limit), setup.test.shaping, labels)
+
+
+def _test_images(
+    setup: Setup, options: HardenOptions, findings: Findings | None, stack: ExitStack, on_progress: OnProgress
+) -> TestImages:
     """Every image of --test is kept out, also those that --limit leaves untested."""
-    test = None
+    tests = TestImages(on_progress)
     if options.test is not None:
-        source = open_source(options.test, stack, labelled=True, limit=None, encoding=options.encoding)
-        classes = setup.labelling.classes
-        match_labels(source, len(classes), export.named(classes), setup.network.class_ids)
-        test = ImageSet(source, choose(source, None), setup.test.shaping)
-    tests = TestImages.of(findings.digests if findings else (), test, on_progress)
-    # Beside the results, since the system's folder for such files is often held in memory.
+        tests.add(_open_test(setup, options, stack, None))
+    for run in filter(None, (findings.version.run, findings.version.shifted)) if findings else ():
+        tests.add_run(run, setup.test.shaping, options.encoding)
+    return tests
+
+
+def _unnamed_file(out: Path, stack: ExitStack) -> IO[bytes]:
+    """Beside the results, since the system's folder for such files is often held in memory."""
     beside = next(place for place in (out, *out.resolve().parents) if place.is_dir())
     try:
-        file = stack.enter_context(TemporaryFile(dir=beside))  # noqa: SIM115
+        return stack.enter_context(TemporaryFile(dir=beside))
     except OSError as error:
         raise InputError(f"Cannot write to {out} ({first_line(error)}): choose another folder.") from None
-    return shelve(setup.test, tests, file, options.seed, on_progress)
 
 
-def _write_models(model: Any, learner: Learner, setup: Setup, probe: Tensor, folder: Path) -> str | None:
+def _write_models(
+    model: Any, learner: Learner, setup: Setup, probe: Tensor, folder: Path, group_norm: bool
+) -> str | None:
     """Returns why there is no ONNX file, for code that the exporter cannot follow."""
     if learner.has_modes:
         to_plain_layout(learner.module)
-    if setup.network.name.startswith("hf:") and not (folder / PRETRAINED_NAME).exists():
+    if (whole := whole_file(model, folder)) and not whole.exists():
+        export.save_whole(learner.module, Path(model), whole)
+    # transformers would build BatchNorm again from the folder.
+    if setup.network.name.startswith("hf:") and not group_norm and not (folder / PRETRAINED_NAME).exists():
         export.save_pretrained(learner.module, str(model).removeprefix("hf:"), folder / PRETRAINED_NAME)
     if (folder / ONNX_NAME).is_file():
         return None

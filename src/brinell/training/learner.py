@@ -110,9 +110,13 @@ def torch_learner(setup: Setup, probe: Tensor, *, group_norm: bool) -> Learner:
     if next(original.parameters(), None) is None:
         raise InputError(f"{setup.network.name} has no weights to train: pass the module as it was before freezing.")
     try:
-        module = copy.deepcopy(original).float()
-        if not any(parameter.requires_grad for parameter in module.parameters()):
-            module.requires_grad_()
+        module = copy.deepcopy(original)
+        all_frozen = not any(parameter.requires_grad for parameter in module.parameters())
+        for parameter in module.parameters():
+            # The copy of a TorchScript module's parameter is still tied to the original's gradient.
+            free = parameter.requires_grad or (all_frozen and parameter.is_floating_point())
+            parameter.detach_().requires_grad_(free)
+        module.float()
         module = with_group_norm(module) if group_norm else module
         _arrange(module, setup, probe)
     except InputError:

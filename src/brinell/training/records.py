@@ -47,7 +47,7 @@ class ImageCounts(_Record):
     trained: int
     held_out: int
     dropped: int
-    """Test images, and copies of them."""
+    """Test images, and copies and cases of them."""
 
 
 class Scores(_Record):

@@ -42,14 +42,16 @@ def account(training: Training) -> list[str]:
     if recipe.corruptions:
         lines.append(f"Also trained on bad photos: {some([kind.title for kind in recipe.corruptions.values()], 10)}.")
     if images.dropped:
-        lines.append(f"Left out of training, as test images or copies of them: {images.dropped:,}.")
+        lines.append(f"Left out of training, as test images, or copies or cases of them: {images.dropped:,}.")
     return lines + [
         f"At epoch {back.epoch:g}, {back.reason}. Went back to epoch {back.to_epoch:g}, and on with {back.remedy}."
         for back in history.rollbacks
     ]
 
 
-def cautions(training: Training, missing_kinds: Sequence[str], no_onnx_reason: str | None) -> list[str]:
+def cautions(
+    training: Training, missing_kinds: Sequence[str], out_of_reach: Sequence[str], no_onnx_reason: str | None
+) -> list[str]:
     history, lines = training.history, []
     assert history
     assert history.chosen
@@ -62,6 +64,11 @@ def cautions(training: Training, missing_kinds: Sequence[str], no_onnx_reason: s
         )
     if missing_kinds:
         lines.append(f"The run found {some(missing_kinds)} harmful, but holds no code: name it with --corruptions.")
+    if out_of_reach:
+        lines.append(
+            f"The run's images ({some(out_of_reach)}) cannot be read again from here, so only exact copies of them "
+            "were kept out of training: add --test DATA to find changed ones too."
+        )
     if no_onnx_reason:
         lines.append(f"No ONNX file was written ({no_onnx_reason}): use the weights.")
     return lines

@@ -18,10 +18,16 @@ from brinell.errors import InputError
 _LONGEST_CYCLE = 64
 
 
-class _Walk(Attempt):
+class Walk(Attempt):
+    """Steps of a fixed length up the gradient."""
+
     def start_at_random(self) -> None:
         change = noise(self.norm, self.images, self.search.generator)
         self.points = self.project(self.images + change * per_image(self.eps, change))
+
+    def advance(self, step: float) -> None:
+        """After a measurement. `step` is a share of eps."""
+        self.points = self.project(ascend(self.norm, self.points, self.gradient, self.eps * step))
 
     def run(self, steps: int, step: float, patient: bool) -> None:
         self.allow(steps, patient)
@@ -34,7 +40,7 @@ class _Walk(Attempt):
                 self._drop_cycles()
             if not len(self):
                 return
-            self.points = self.project(ascend(self.norm, self.points, self.gradient, self.eps * step))
+            self.advance(step)
         self.submit_unmeasured()
 
     def _drop_cycles(self) -> None:
@@ -59,7 +65,7 @@ class Fgsm(Method):
         return f"FGSM on {IN_WORDS[self.loss]}: 1 step of eps from the clean image, with no restarts."
 
     def _attack(self, search: Search, rows: Tensor, eps: Tensor) -> None:
-        _Walk(search, rows, eps, LOSSES[self.loss]).run(steps=1, step=1, patient=True)
+        Walk(search, rows, eps, LOSSES[self.loss]).run(steps=1, step=1, patient=True)
 
 
 class Bim(Stepwise, GivesUp):
@@ -86,7 +92,7 @@ class Bim(Stepwise, GivesUp):
         return f"{IN_WORDS[self.loss]}: {counted(self.steps, 'step')} of {self.step:g} eps"
 
     def _attack(self, search: Search, rows: Tensor, eps: Tensor) -> None:
-        _Walk(search, rows, eps, LOSSES[self.loss]).run(self.steps, self.step, self.patient)
+        Walk(search, rows, eps, LOSSES[self.loss]).run(self.steps, self.step, self.patient)
 
 
 class Pgd(Bim):
@@ -98,6 +104,6 @@ class Pgd(Bim):
 
     def _attack(self, search: Search, rows: Tensor, eps: Tensor) -> None:
         for left in survivors(search, rows, eps, self.restarts):
-            walk = _Walk(search, *left, LOSSES[self.loss])
+            walk = Walk(search, *left, LOSSES[self.loss])
             walk.start_at_random()
             walk.run(self.steps, self.step, self.patient)
