@@ -4,6 +4,7 @@ import json
 import random
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -125,6 +126,21 @@ def test_check_and_the_log_state_the_queries_beforehand(cli, data, caplog):
     assert (status, f"pass --budget {queries.most}" in shown) == (0, True)
     assert queries.sentence(server.v2) in caplog.text
     assert sent <= queries.most
+
+
+def test_a_sweep_sends_the_next_strengths_while_one_is_unanswered():
+    """Each strength is one request, and the first two wait for each other."""
+    # Before them, two meet the service, one checks the labels, and two are about the clean images.
+    first, together = 5, threading.Barrier(2, timeout=60)
+
+    def wait(request):
+        if request.number in (first, first + 1):
+            together.wait()
+
+    with Server(LINEAR, fault=wait) as server:
+        brinell.evaluate(server.v2, LINEAR.data, only="natural", retries=0, timeout=90, **SMALL)
+    assert len(server.requests) > first + 1
+    assert not together.broken
 
 
 def test_a_resume_allows_for_a_servers_jitter_and_refuses_another_model(tmp_path):

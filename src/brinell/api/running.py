@@ -13,8 +13,8 @@ from brinell.config import Config
 from brinell.evaluation.case_stage import keep_cases
 from brinell.evaluation.header import make_header
 from brinell.evaluation.plan import piece_count
-from brinell.evaluation.sanity import sample_accuracy
-from brinell.evaluation.served_stage import announce_queries, record_queries
+from brinell.evaluation.sanity import try_some_images
+from brinell.evaluation.served_stage import announce_queries, planned_queries, record_queries
 from brinell.evaluation.setup import Setup, set_up
 from brinell.evaluation.shifted import set_up_shifted
 from brinell.evaluation.task import Digests
@@ -40,6 +40,7 @@ def run(
         if settings.shifted is not None:
             setups.append(stack.enter_context(set_up_shifted(model, setups[0])))
         # Whatever can be refused is refused before anything is written.
+        queries = planned_queries(setups)
         parts = [_Part.read(setup, *where) for setup, where in zip(setups, _places(folder, on_progress), strict=False)]
         stores = [stack.enter_context(open_store(part.folder, write=True)) for part in parts]
         for part, store, what in zip(parts, stores, ("run", "run on a shifted set"), strict=False):
@@ -47,9 +48,9 @@ def run(
         for part, store in zip(parts, stores, strict=True):
             store.begin(part.header)
         with _logging_to(folder):
+            announce_queries(setups[0], queries)
             for part, store in zip(parts, stores, strict=True):
                 log.info("Started: %s", part.header.model_dump_json(exclude={"classes", "costs", "baseline"}))
-                announce_queries(part.setup)
                 part.fill(store, staffing, cores)
                 keep_cases(part.setup, store, part.on_progress)
             for part, store in zip(parts, stores, strict=True):
@@ -77,7 +78,7 @@ class _Part:
     @classmethod
     def read(cls, setup: Setup, folder: Path | None, on_progress: OnProgress) -> "_Part":
         digests = read_digests(setup, on_progress)
-        right, tried = sample_accuracy(setup)
+        right, tried = try_some_images(setup)
         labels = [*map(setup.test.label, range(len(setup.test)))]
         header = with_gate(make_header(setup, digests, piece_count(setup)), setup.config, digests, labels)
         return cls(setup, folder, on_progress, digests, header, right / tried)

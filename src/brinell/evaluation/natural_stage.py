@@ -1,7 +1,9 @@
 """The sweeps over bad photos."""
 
 import io
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass, field
 
 import torch
@@ -19,7 +21,9 @@ from brinell.corruptions.recipe import Recipe, apply
 from brinell.evaluation.case_capture import Step, capture_bad_photos
 from brinell.evaluation.setup import Setup
 from brinell.evaluation.task import Task, Work, per_shard, png
+from brinell.models.ahead import classify_each
 from brinell.models.factory import import_name
+from brinell.models.network import Network
 from brinell.models.winograd import quickest
 from brinell.ood.softmax import confidence_log_odds
 from brinell.store import natural_records as records
@@ -27,6 +31,9 @@ from brinell.store.natural_records import Flip, NaturalHeader, SeverityRecord, S
 from brinell.store.records import EXAMPLES, Blob, Corrupted
 
 _SAMPLE_SIDE, _FLIP_SIDE = 128, 224
+
+_Tried = tuple[Tensor, Tensor | None]
+"""A recipe's answers and, unless it was tried before, its images."""
 
 
 def natural_header(setup: Setup) -> NaturalHeader:
@@ -105,14 +112,26 @@ class Verdicts:
     def spoil(self, recipe: Recipe) -> Tensor:
         return apply(recipe, self._images, self._seed)
 
-    def of(self, recipe: Recipe, spoilt: Tensor | None = None) -> Tensor:
-        if recipe not in self._known:
-            spoilt = self.spoil(recipe) if spoilt is None else spoilt
-            changed = (spoilt != self._images).flatten(1).any(1)
-            answers = self._known[recipe] = self.clean.clone()
-            if changed.any():
-                answers[changed] = self._model.classify(spoilt if changed.all() else spoilt[changed])
-        return self._known[recipe]
+    def of(self, recipe: Recipe) -> Tensor:
+        ((answers, _),) = self.each([recipe])
+        return answers
+
+    def each(self, recipes: Iterable[Recipe], network: Network | None = None) -> Generator[_Tried, None, None]:
+        """Given its network, a service does not have to wait while the next images are spoilt."""
+        asked = deque[tuple[Tensor, Tensor | None, Tensor]]()
+
+        def call(recipe: Recipe) -> Tensor:
+            spoilt, changed = None, torch.zeros_like(self.clean, dtype=torch.bool)
+            if recipe not in self._known:
+                self._known[recipe], spoilt = self.clean.clone(), self.spoil(recipe)
+                changed = (spoilt != self._images).flatten(1).any(1)
+            asked.append((self._known[recipe], spoilt, changed))
+            return self._images[:0] if spoilt is None else spoilt if changed.all() else spoilt[changed]
+
+        with closing(classify_each(self._model, network, map(call, recipes))) as replies:
+            for fresh in replies:
+                answers, spoilt, changed = asked.popleft()
+                yield answers.masked_scatter_(changed, fresh), spoilt
 
 
 @dataclass
@@ -125,14 +144,16 @@ class _Shard:
     def run(self) -> None:
         setup, batch, rows = self.work.setup, self.work.batch, self.work.piece.rows
         verdicts, presets = Verdicts(setup.prepared.model, batch.images, self.work.seed), _presets(setup)
-        total = len(presets) + sum(len(kind.sweep(_side(setup))) for kind in self.kinds.values())
-        shares = (done / total for done in range(1, total + 1))
-        for name, kind in self.kinds.items():
-            table = self._table(self._sweep(name, kind, verdicts), shares)
-            rows += [Corrupted(name, position, row) for position, row in table.items()]
-        if presets:
-            table = self._table(map(verdicts.of, presets), shares)
-            rows += [Blob(records.SEVERITY_ANSWERS, position, row) for position, row in table.items()]
+        side = _side(setup)
+        recipes = [kind.at(strength, side) for kind in self.kinds.values() for strength in kind.sweep(side)] + presets
+        shares = (done / len(recipes) for done in range(1, len(recipes) + 1))
+        with closing(verdicts.each(recipes, setup.network)) as tried:
+            for name, kind in self.kinds.items():
+                table = self._table(self._sweep(name, kind, verdicts, tried), shares)
+                rows += [Corrupted(name, position, row) for position, row in table.items()]
+            if presets:
+                table = self._table((answers for answers, _ in tried), shares)
+                rows += [Blob(records.SEVERITY_ANSWERS, position, row) for position, row in table.items()]
         self._store_flips()
         if setup.config.cases:
             capture_bad_photos(self.work, self._mildest_first(verdicts), verdicts.clean, verdicts.spoil)
@@ -157,7 +178,7 @@ class _Shard:
         table = torch.stack(done, 1).cpu().numpy().astype("<i4")
         return {position: row.tobytes() for position, row in zip(self.work.batch.ids, table, strict=True)}
 
-    def _sweep(self, name: str, kind: Corruption, verdicts: Verdicts) -> Iterator[Tensor]:
+    def _sweep(self, name: str, kind: Corruption, verdicts: Verdicts, tried: Iterator[_Tried]) -> Iterator[Tensor]:
         batch, side = self.work.batch, _side(self.work.setup)
         right, strengths = verdicts.clean == batch.labels, kind.sweep(side)
         mildest = {min((s for s in strengths if s * sign > 0), key=abs, default=0) for sign in (-1, 1)}
@@ -166,8 +187,8 @@ class _Shard:
         shown = candidates[list(self.kinds).index(name) % len(candidates)]
         self._store_sample(name, 0, shown, batch.images)
         for column, strength in enumerate(strengths, 1):
-            spoilt = verdicts.spoil(recipe := kind.at(strength, side))
-            answers = verdicts.of(recipe, spoilt)
+            answers, spoilt = next(tried)
+            spoilt = verdicts.spoil(kind.at(strength, side)) if spoilt is None else spoilt
             self._store_sample(name, column, shown, spoilt)
             if strength in mildest:
                 self._note_flips(name, strength, spoilt, (right & (answers != batch.labels)).nonzero()[:, 0])

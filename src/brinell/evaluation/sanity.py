@@ -7,7 +7,6 @@ from scipy import optimize, special
 from brinell.core.margins import predictions
 from brinell.data.selection import in_turn
 from brinell.errors import InputError, some
-from brinell.evaluation.served_stage import refuse_over_budget
 from brinell.evaluation.setup import Setup
 
 _FIRST_LOOK, _SECOND_LOOK = 32, 256
@@ -16,12 +15,6 @@ _SIGNIFICANCE = 0.01
 # Of the way from chance to 100%: a model that is shown to be below this is taken to be at chance.
 _NEAR_CHANCE = 0.25
 _REORDERING_GAIN, _IMAGES_PER_CLASS = 0.3, 5
-
-
-def sample_accuracy(setup: Setup) -> tuple[int, int]:
-    """As `try_some_images`, but spend no query on a run that cannot fit its budget."""
-    refuse_over_budget(setup)
-    return try_some_images(setup)
 
 
 def try_some_images(setup: Setup) -> tuple[int, int]:

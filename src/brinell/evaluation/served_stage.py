@@ -2,9 +2,13 @@
 
 import logging
 import math
+import operator
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 from brinell.errors import InputError
+from brinell.evaluation.case_replay import SAMPLE_IMAGES
 from brinell.evaluation.case_verdicts import DRAWS
 from brinell.evaluation.estimate import expected_queries
 from brinell.evaluation.natural_stage import natural_header, natural_passes
@@ -59,8 +63,6 @@ class Queries:
 
 def _stored_cases(setup: Setup) -> int:
     """A library's cases are replayed, after a check of the classes on some of its clean images."""
-    from brinell.evaluation.case_replay import SAMPLE_IMAGES  # noqa: PLC0415 - it imports this, through sanity
-
     if not (setup.config.cases and is_library(setup.config.cases)):
         return 0
     with open_library(setup.config.cases) as library:
@@ -78,13 +80,14 @@ def _verdict(setup: Setup) -> int:
     return DRAWS if setup.record.random else 1
 
 
-def refuse_over_budget(setup: Setup) -> None:
-    if service := setup.network.service:
-        queries = Queries.of(setup)
-        needed = Queries(*service.planned, queries.budget) + queries
-        service.planned = needed.fixed, needed.most
-        if needed.fixed > needed.budget:
-            raise InputError(needed.shortfall)
+def planned_queries(setups: Sequence[Setup]) -> Queries | None:
+    """Over a run's test sets. One that cannot fit its budget is refused before more is spent on it."""
+    if setups[0].network.service is None:
+        return None
+    queries: Queries = reduce(operator.add, map(Queries.of, setups))
+    if queries.fixed > queries.budget:
+        raise InputError(queries.shortfall)
+    return queries
 
 
 def served_seconds(setup: Setup, queries: float) -> float:
@@ -114,11 +117,10 @@ def served_header(setup: Setup) -> ServedHeader:
     return ServedHeader(served=record)
 
 
-def announce_queries(setup: Setup) -> None:
-    """Runs before each set's first round, when the model is known to be the stored run's. The first speaks for all."""
-    if (service := setup.network.service) is None or not any(service.planned):
+def announce_queries(setup: Setup, queries: Queries | None) -> None:
+    """Runs before the first round, when the model is known to be the stored run's."""
+    if (service := setup.network.service) is None or queries is None:
         return
-    queries, service.planned = Queries(*service.planned, setup.config.budget), (0, 0)
     spent = f"{service.ledger.spent.images:,} are spent so far."
     log.warning(" ".join(filter(None, [queries.sentence(service.address.shown), spent, queries.shortfall])))
     # A random model's earlier answers would pass for fresh draws.

@@ -20,7 +20,7 @@ from brinell.execution import pickling, user_code
 from brinell.execution.crew import CannotShipError
 from brinell.models.isolation import isolated, on_threads, seed_model
 from brinell.models.load import choose_device
-from brinell.models.prepare import _batch_size, model_hash
+from brinell.models.prepare import model_hash, usual_batch_size
 from brinell.models.trial import gap
 
 _FIX = "or leave out --workers and --cluster"
@@ -93,7 +93,7 @@ def unpack(package: bytes) -> Opened:
         )
     model = setup.prepared.model
     if model.device.type != torch.device(origin).type and not setup.config.batch_size:
-        model.batch_size = _batch_size(images.to(model.device))
+        model.batch_size = usual_batch_size(images.to(model.device))
     return Opened(setup, torch.device(origin))
 
 

@@ -113,6 +113,6 @@ def _cached(function: Any, parameters: dict[str, Any]) -> Any:
 def _session(content: bytes) -> Any:
     import onnx  # noqa: PLC0415 - slow to import
 
-    from brinell.models.onnx_file import _open_session  # noqa: PLC0415
+    from brinell.models.onnx_file import open_session  # noqa: PLC0415
 
-    return _open_session(onnx.load_from_string(content), _move.get()[1])
+    return open_session(onnx.load_from_string(content), _move.get()[1])

@@ -53,7 +53,7 @@ def load_onnx(file: Path, device: torch.device) -> Network:
         # With external weights loaded, this covers the .onnx.data file too.
         digest = hashlib.sha256(graph.SerializeToString()).digest()
         stripped = _strip_squash(graph)
-        session = _open_session(graph, device)
+        session = open_session(graph, device)
     except Exception as error:
         raise InputError(
             f"Cannot load {file} ({first_line(error)}): export it again, and keep any .data file beside it."
@@ -62,7 +62,7 @@ def load_onnx(file: Path, device: torch.device) -> Network:
     names = [output.name for output in graph.graph.output]
     # Dynamic quantisation takes its scale from the whole batch, so a verdict needs a batch of one.
     alone = any(node.op_type == "DynamicQuantizeLinear" for node in graph.graph.node)
-    layers = OnnxLayers(session, partial(_stripped_graph, file), partial(_open_session, device=device))
+    layers = OnnxLayers(session, partial(_stripped_graph, file), partial(open_session, device=device))
 
     def run(images: Tensor) -> Outputs:
         values = shape.arrange(images.detach())
@@ -97,7 +97,7 @@ def _stripped_graph(file: Path) -> onnx.ModelProto:
     return graph
 
 
-def _open_session(graph: onnx.ModelProto, device: torch.device) -> onnxruntime.InferenceSession:
+def open_session(graph: onnx.ModelProto, device: torch.device) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     options.intra_op_num_threads = torch.get_num_threads()

@@ -72,7 +72,7 @@ def prepare(network: Network, modules: list[nn.Module], images: Tensor, config: 
         None,
         logits.shape[1],
         network.device,
-        config.batch_size or _batch_size(probe),
+        config.batch_size or usual_batch_size(probe),
         # Integer arithmetic is exact, and its ties are real wrong answers.
         noise=max(0 if network.quantised else rounding, 0 if random or unstable else 4 * max(jitter, spread)),
         eight_bit=network.eight_bit,
@@ -80,7 +80,8 @@ def prepare(network: Network, modules: list[nn.Module], images: Tensor, config: 
         draws=DRAWS if random else 1,
         sigmoid_per_class=scorer.sigmoid_per_class,
     )
-    model.source = choose_stand_in(model, scorer, probe, logits, _FAITHFUL * scale)
+    if config.access in (None, "white-box"):
+        model.source = choose_stand_in(model, scorer, probe, logits, _FAITHFUL * scale)
     model.passes += scorer.passes
     return Prepared(restrict(model, config, probe), scorer.kind, logits)
 
@@ -111,7 +112,7 @@ def _probe_images(images: Tensor, eight_bit: bool) -> Tensor:
     return probe.clamp_(0, 1)
 
 
-def _batch_size(images: Tensor) -> int:
+def usual_batch_size(images: Tensor) -> int:
     """On a CPU, a batch is fastest while its activations stay in the cache."""
     pixels = images.shape[2] * images.shape[3]
     return min(max(2_000_000 // pixels, 1), 512) if images.is_cuda else min(max(250_000 // pixels, 1), 64)

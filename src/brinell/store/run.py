@@ -1,6 +1,5 @@
 """A finished run, read back as arrays."""
 
-from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,7 +54,7 @@ def read_run(store: Store) -> Run:
         _measures(store),
         _blobs(store),
         {
-            kind: np.stack([np.frombuffer(row.predictions, "<i4") for row in store.rows(Corrupted, kind=kind)])
+            kind: np.stack([np.frombuffer(row.predictions, "<i4") for row in store.stream(Corrupted, kind=kind)])
             for kind in header.natural
         },
         {name: read_answers(store, name) for name in header.ood},
@@ -64,10 +63,10 @@ def read_run(store: Store) -> Run:
 
 
 def _measures(store: Store) -> dict[str, Array]:
-    columns = defaultdict(list)
-    for row in store.rows(Measure):
-        columns[row.name].append(row.value)
-    return {name: np.array(values, dtype=float) for name, values in columns.items()}
+    return {
+        name: np.array([row.value for row in store.stream(Measure, name=name)], dtype=float)
+        for name in store.names(Measure)
+    }
 
 
 def _blobs(store: Store) -> dict[str, dict[int, bytes]]:

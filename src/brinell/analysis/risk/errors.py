@@ -24,9 +24,10 @@ class Grader:
         return self.costs.severity(label, answer) if self.costs else int(label != answer)
 
     def severities(self, answers: Array) -> Array:
-        found, wrong = np.zeros(len(answers), int), answers != self.labels
-        found[wrong] = [self.severity(*pair) for pair in self._confusions(answers)]
-        return found
+        # Each distinct pair is graded once. No answer is -1.
+        width = len(self.run.header.classes) + 1
+        pairs, inverse = np.unique(self.labels * width + answers + 1, return_inverse=True)
+        return np.array([self.severity(pair // width, pair % width - 1) for pair in pairs.tolist()])[inverse]
 
     def severe(self, answers: Array) -> Array | None:
         return self.severities(answers) >= SEVERE if self.costs else None

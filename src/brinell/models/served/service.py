@@ -50,8 +50,6 @@ class Service:
         self.probes = 0
         """The images that `meet` asked about."""
         self.journal: Journal | None = None
-        self.planned = 0, 0
-        """The queries that the run is sure to send and the most that it may, over its test sets, until announced."""
 
     def batch(self, image: Sequence[int]) -> int:
         """The images of this shape in one request."""
