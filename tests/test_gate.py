@@ -369,3 +369,12 @@ def test_the_documented_examples_pass_a_model_and_stop_a_worse_one(cli, save_fol
     export(shaken(MODEL, 1))
     with pytest.raises(AssertionError, match="below the limit of 90%"):
         tests["test_the_model_may_be_released"](tmp_path / "worse")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"eps": "1/255", "max_attack_success": "9/255=0.5"}, "9/255"), ({"baseline": "no such run"}, "--baseline")],
+)
+def test_check_refuses_a_gate_that_evaluate_would(linear, options, message):
+    with pytest.raises(brinell.InputError, match=message):
+        brinell.check(linear, linear.data, **options)

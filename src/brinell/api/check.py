@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from brinell.api.gating import with_gate
 from brinell.config import make_config
 from brinell.eps import tiny_eps_note
 from brinell.evaluation.estimate import estimate_seconds
-from brinell.evaluation.natural_stage import natural_header
-from brinell.evaluation.risk_stage import risk_header
+from brinell.evaluation.header import make_header
 from brinell.evaluation.sanity import try_some_images
 from brinell.evaluation.served_stage import Queries, served_seconds
 from brinell.evaluation.setup import Setup, set_up
@@ -46,7 +46,7 @@ def check(model: Any, data: Any, *, config: str | Path | None = None, **options:
     with set_up(model, data, make_config(options, config)) as setup:
         for others in setup.ood.values():
             others.batch([0])
-        natural, risk = natural_header(setup), risk_header(setup)
+        header = with_gate(make_header(setup, dict.fromkeys(setup.datasets, ()), 0), setup.config, {}, [])
         correct, tried = try_some_images(setup)
         seconds, queries = _costs(setup, correct / tried)
         if setup.config.shifted is not None:
@@ -62,8 +62,8 @@ def check(model: Any, data: Any, *, config: str | Path | None = None, **options:
             setup.labelling.origin,
             len(setup.test),
             {name: len(others) for name, others in setup.ood.items() if setup.config.ood},
-            tuple(natural.natural),
-            risk.costs,
+            tuple(header.natural),
+            header.costs,
             correct,
             tried,
             seconds,
