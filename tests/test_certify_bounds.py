@@ -4,6 +4,7 @@ import itertools
 
 import hypothesis
 import pytest
+import scipy.linalg
 import torch
 from hypothesis import strategies
 from torch import nn
@@ -15,6 +16,7 @@ from brinell.certification.backward import Backward
 from brinell.certification.enclosure import Enclosure
 from brinell.certification.graph import activations, capture
 from brinell.certification.interval import margin_bounds
+from brinell.certification.joint import JointBound
 from brinell.certification.narrowing import narrow
 from brinell.certification.relaxations import _loss_in_ball
 from brinell.certification.rows import Rows
@@ -109,6 +111,8 @@ def test_every_bound_holds_on_random_networks(blocks, seed, norm, eps):
             assert ((box.lower <= read) & (read <= box.upper)).all()
         assert (backward.loss(len(graph.steps) - 1, Rows(rows, (3,))) >= found - 1e-6).all()
         assert not Splitter(backward, 8, 1e12).proves(rows[:1], found[:1] - 1e-6)
+        if len(backward.relus) == len(backward.lines):
+            assert JointBound(backward, [40]).loss(rows[0], 0) >= found[0] - 1e-6
 
 
 @hypothesis.settings(max_examples=25)
@@ -160,7 +164,7 @@ def test_the_loss_in_a_cut_l2_ball_is_an_upper_bound(seed, eps):
     assert _loss_in_ball(gains.flatten(1), room.flatten(1), eps) >= (best * gains).sum() - 1e-5
 
 
-def two_pixels(hidden, output, bias):
+def one_hidden_layer(hidden, output, bias):
     """The one logit is positive for class 1. The hidden layer reads pixels less 0.5."""
     hidden, output = torch.tensor(hidden).float(), torch.tensor(output).float()
     return lambda images: ((images.flatten(1) - 0.5) @ hidden.T).relu() @ output[:, None] + bias
@@ -177,7 +181,7 @@ def two_pixels(hidden, output, bias):
     ],
 )
 def test_each_stage_proves_what_the_one_before_cannot(hidden, output, verdict):
-    model = two_pixels(hidden, output, 0.6)
+    model = one_hidden_layer(hidden, output, 0.6)
     result = brinell.certify(model, torch.full((1, 1, 1, 2), 0.5), [1], 0.5, output_kind="logits")
     assert result.verdicts == (verdict,)
 
@@ -194,6 +198,31 @@ def test_splitting_comes_close_to_the_true_minimum_and_never_passes_it(seed):
         backward = linear_bounds(capture(model, image), image, 0.5, "linf")[0]
         assert not Splitter(backward, 60, 1e12).proves(rows, true - 1e-6)
         assert Splitter(backward, 1000, 1e12).proves(rows, true * 1.5 + 0.02)
+
+
+@hypothesis.settings(max_examples=25)
+@hypothesis.given(strategies.integers(0, 999), strategies.sampled_from(["linf", "l2"]), strategies.integers(1, 16))
+def test_a_joint_bound_never_passes_the_true_minimum(seed, norm, neurons):
+    torch.manual_seed(seed)
+    model = nn.Sequential(nn.Flatten(), nn.Linear(2, 8), nn.ReLU(), nn.Linear(8, 8), nn.ReLU(), nn.Linear(8, 2))
+    image, row = torch.rand(1, 1, 1, 2), torch.tensor([1.0, -1])
+    grid = torch.cartesian_prod(*[torch.linspace(0, 1, 200)] * 2)
+    grid = grid[(grid - image.flatten()).norm(torch.inf if norm == "linf" else 2, dim=1) < 0.6]
+    with torch.no_grad():
+        backward = linear_bounds(capture(model, image), image, 0.6, norm)[0]
+        assert JointBound(backward, [neurons]).loss(row, 0) >= ((model(image) - model(grid)) @ row).max() - 1e-6
+
+
+@pytest.mark.parametrize(("norm", "most"), [("linf", 16), ("l2", 4)])
+def test_a_joint_bound_is_exact_on_orthogonal_neurons(norm, most):
+    """The sum of |H x| for a Hadamard matrix of order 16 is at most 16 |x|, and CROWN gives four times that."""
+    hidden = torch.tensor(scipy.linalg.hadamard(16))
+    model = one_hidden_layer(torch.cat([hidden, -hidden]).tolist(), [-1] * 32, 0)
+    image, row = torch.full((1, 1, 4, 4), 0.5), torch.tensor([-1.0, 1])
+    with torch.no_grad():
+        backward = linear_bounds(capture(model, image), image, 0.25, norm)[0]
+        assert backward.loss(len(backward.nodes) - 1, Rows(row[None], (2,))) > 3.9 * most
+        assert most <= JointBound(backward, [32]).loss(row, 0) < 1.05 * most
 
 
 def test_a_margin_that_float32_can_lose_is_not_certified():

@@ -28,7 +28,7 @@ def summarise(run: Run, shifted: Summary | None = None) -> Summary:
 def measure(run: Run, shifted: Summary | None = None) -> Measured:
     header, right = run.header, run.clean.predictions == run.clean.labels
     adversarial, unknown = adversarial_figures(run, right), unknown_figures(run)
-    outsider, certified = outsider_figures(run, adversarial), certified_figures(run, adversarial)
+    outsider, certified = outsider_figures(run, adversarial), certified_figures(run)
     cases, served = case_figures(run), served_figures(run)
     of_parts = [
         *certified_doubts(certified),

@@ -32,8 +32,14 @@ class Backward:
         self.lines: dict[int, ReluLines | MaximumLines] = {}
         self.pixels = InputRange(enclosure)
         self.work = 0
-        self.room = _VALUES_ON_GPU if enclosure.eps.is_cuda else _VALUES_ON_CPU
+        self._room = _VALUES_ON_GPU if enclosure.eps.is_cuda else _VALUES_ON_CPU
+        self.whole_rows = max(8 * self._room // sum(math.prod(node.shape) for node in nodes), 1)
+        """How many rows fit if their coefficients are kept at every node."""
         self._widest = 0
+
+    @property
+    def relus(self) -> dict[int, ReluLines]:
+        return {index: lines for index, lines in self.lines.items() if isinstance(lines, ReluLines)}
 
     def relax(self, index: int) -> None:
         """Draw a nonlinear node's lines from what the enclosure now knows of its input."""
@@ -47,6 +53,20 @@ class Backward:
 
         `seen` is filled with the rows at each nonlinear node.
         """
+
+        def step(index: int, here: Rows) -> tuple[Rows, Tensor]:
+            lines = self.lines[index]
+            if seen is not None:
+                seen[index] = here
+            if choices and isinstance(lines, ReluLines):
+                return lines.before_with(here, choices[index])
+            return lines.before(here)
+
+        at_pixels, total = self.substitute(top, rows, step)
+        return total + self.pixels.loss(at_pixels)
+
+    def substitute(self, top: int, rows: Rows, step: Callable[[int, Rows], tuple[Rows, Tensor]]) -> tuple[Rows, Tensor]:
+        """The rows at the pixels, and the sum of the losses that `step` gives as it passes each nonlinear node."""
         pending, total = {top: rows}, rows.values.new_zeros(len(rows.values), dtype=torch.float64)
         for index in range(top, 0, -1):
             if (here := pending.pop(index, None)) is None:
@@ -57,18 +77,12 @@ class Backward:
             if isinstance(node.layer, Linear):
                 earlier = self._through(node, node.layer, here)
             else:
-                if seen is not None:
-                    seen[index] = here
-                lines = self.lines[index]
-                if choices and isinstance(lines, ReluLines):
-                    relaxed, loss = lines.before_with(here, choices[index])
-                else:
-                    relaxed, loss = lines.before(here)
+                relaxed, loss = step(index, here)
                 earlier, total = [relaxed], total + loss
             for source, part in zip(node.sources, earlier, strict=True):
                 pending[source] = pending[source] + part if source in pending else part
         self._widest = max(self._widest, pending[0].values[0].numel())
-        return total + self.pixels.loss(pending[0])
+        return pending[0], total
 
     def _through(self, node: Node, layer: Linear, rows: Rows) -> list[Rows]:
         shapes = [self.nodes[source].shape for source in node.sources]
@@ -87,5 +101,5 @@ class Backward:
         while done < count:
             size, self._widest = self._chunks.get(top, _FIRST_CHUNK), 1
             parts.append(self.loss(top, make(slice(done, done + size))))
-            done, self._chunks[top] = done + size, max(self.room // self._widest, _FIRST_CHUNK)
+            done, self._chunks[top] = done + size, max(self._room // self._widest, _FIRST_CHUNK)
         return torch.cat(parts)

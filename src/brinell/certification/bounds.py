@@ -17,7 +17,7 @@ from brinell.eps import within
 from brinell.progress import OnShare
 from brinell.store.certified_records import BoundsNotes, Verdict
 
-VERSION = 1
+VERSION = 2
 """Raised by any change to what gets certified."""
 
 _PILOTS = 4

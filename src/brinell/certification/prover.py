@@ -10,6 +10,7 @@ from torch import Tensor
 from brinell.certification.backward import Backward, work_of
 from brinell.certification.enclosure import Enclosure
 from brinell.certification.graph import Graph, activations
+from brinell.certification.joint import JointBound
 from brinell.certification.layers import Linear
 from brinell.certification.narrowing import forecast, narrow
 from brinell.certification.rows import Rows
@@ -23,12 +24,20 @@ class _Limits(NamedTuple):
     """For one image and radius. Work is in multiplications."""
 
     work: float
-    parts: int
     hopeless: float
-    """Splitting is not tried on a bound that loses this many times its margin."""
+    """Nothing more is tried where CROWN loses this many times the margin."""
+    neurons: tuple[int, ...]
+    """How many ReLUs are bounded together, attempt by attempt."""
+    parts: int
+    splittable: float
+    """The ball is not split where optimised slopes lose this many times the margin."""
 
 
-_LIMITS = {"quick": _Limits(1e11, 16, 1.2), "standard": _Limits(5e11, 1000, 2), "thorough": _Limits(1e13, 20_000, 3)}
+_LIMITS = {
+    "quick": _Limits(1e11, 1.5, (100,), 16, 1.2),
+    "standard": _Limits(5e11, 3, (100, 300, 900), 1000, 2),
+    "thorough": _Limits(1e13, 5, (100, 300, 900, 2700), 20_000, 3),
+}
 # An attack's distance is a float32 sum, and may measure a little short.
 _RADIUS_ROUNDING = 1 + 1e-5
 _FORECAST_FROM_NEURONS = 10_000
@@ -106,12 +115,25 @@ class Prover:
         if not (excess < self._limits.hopeless).all():
             return Verdict.TOO_LOOSE
         order = short.nonzero()[:, 0][excess.argsort(descending=True, stable=True)]
-        splitter = Splitter(backward, self._limits.parts, self._limits.work / 10)
-        # The hardest rival goes alone: if it fails, the others need no work.
-        for chosen in filter(len, (order[:1], order[1:])):
-            if not splitter.proves(_differences(goal, rivals[chosen]), allowance[chosen]):
+        return self._tighten(backward, _differences(goal, rivals[order]), allowance[order])
+
+    def _tighten(self, backward: Backward, rows: Tensor, allowance: Tensor) -> Verdict:
+        """The rows are the margins that CROWN leaves open, the hardest first: if it fails, the others need no work."""
+        limits, relus = self._limits, backward.relus
+        if not any(len(lines.undecided) for lines in relus.values()):
+            return Verdict.OPEN
+        splitter, verdict = Splitter(backward, limits.parts, limits.work / 10), Verdict.SLOPES
+        joint = JointBound(backward, limits.neurons) if len(relus) == len(backward.lines) else None
+        for row, allowed, loss in zip(rows, allowance, splitter.unsplit_losses(rows, allowance), strict=True):
+            if loss < allowed:
+                continue
+            if joint and joint.loss(row, float(allowed)) < allowed:
+                verdict = max(verdict, Verdict.JOINT)
+            elif loss < limits.splittable * allowed and splitter.proves(row[None], allowed[None]):
+                verdict = Verdict.SPLITS
+            else:
                 return Verdict.OPEN
-        return Verdict.SPLITS if splitter.has_split else Verdict.SLOPES
+        return verdict
 
     def _walk(
         self, image: Tensor, goal: Goal, eps: float, tighten: Callable[[Backward, int], object]

@@ -71,16 +71,21 @@ class ReluLines(Gaps):
             _single(clean.relu() - lower_slope * clean + slack),
             _single((slope * clean + height - clean.relu()).clamp_min(0) + slack),
         )
-        self.upper_slope, self.lower_slope, self._slack = _single(slope), _single(lower_slope), _single(slack)
+        self.upper_slope, self.lower_slope, self.slack = _single(slope), _single(lower_slope), _single(slack)
         self.undecided = flat(~(box.lower >= 0) & ~(box.upper <= 0))[0].nonzero()[:, 0]
         """The places of the neurons that can be on or off."""
-        self.height, self._clean = (flat(values)[0, self.undecided] for values in (height, clean))
+        self.height, self.clean = (flat(values)[0, self.undecided] for values in (height, clean))
 
     def before(self, rows: Rows) -> tuple[Rows, Tensor]:
         """Rows of the layer's input that bound these from below, and what each loses."""
         rising, falling, loss = self._split(rows)
         values = (rising * rows.beneath(self.lower_slope)).addcmul_(falling, rows.beneath(self.upper_slope))
         return rows.holding(values), loss
+
+    def before_along_chords(self, rows: Rows) -> tuple[Rows, Tensor]:
+        """Rows of the layer's input for the chords' slopes alone, and how far rounding may move each."""
+        values = rows.values * rows.beneath(self.upper_slope)
+        return rows.holding(values), _padded(rows.dot(values.abs(), self.slack), rows.shape)
 
     def before_with(self, rows: Rows, choices: Choices) -> tuple[Rows, Tensor]:
         """The same with lines of each row's own (Xu et al. 2021; Wang et al. 2021). Terms cancel, so it is float64."""
@@ -89,9 +94,9 @@ class ReluLines(Gaps):
         falling = given.clamp_max(0) * free
         relaxed = given.clamp_min(0) * choices.slopes + falling * flat(self.upper_slope)[0, self.undecided]
         new = relaxed.where(free, given * (choices.sides > 0) - choices.prices * choices.sides)
-        loss = given.double() @ self._clean.relu() - new.double() @ self._clean - falling.double() @ self.height
+        loss = given.double() @ self.clean.relu() - new.double() @ self.clean - falling.double() @ self.height
         values = (values * flat(self.lower_slope)).index_copy_(1, self.undecided, new)
-        rounding = _padded(values.detach().abs() @ flat(self._slack)[0], rows.shape)
+        rounding = _padded(values.detach().abs() @ flat(self.slack)[0], rows.shape)
         return rows.holding(unflat(values, rows.shape)), loss + rounding
 
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from brinell.certification.backward import Backward
-from brinell.certification.relaxations import Choices, ReluLines
+from brinell.certification.relaxations import Choices
 from brinell.certification.rows import Rows, flat
 
 _STEPS, _STEP_SIZE, _MOMENTUM, _SQUARE_MOMENTUM = 5, 0.35, 0.6, 0.9
@@ -45,38 +45,46 @@ class _Parts:
 
 class Splitter:
     def __init__(self, backward: Backward, most_parts: int, most_work: float) -> None:
-        self._backward, self._most_work = backward, backward.work + most_work
-        self._relus = {index: lines for index, lines in backward.lines.items() if isinstance(lines, ReluLines)}
+        self._backward, self._work_left = backward, most_work
+        self._relus = backward.relus
         self._widths = [len(lines.undecided) for lines in self._relus.values()]
         self._parts_left = min(most_parts, _MOST_CHOICES // max(sum(self._widths), 1))
-        # The gradient keeps every node's coefficients.
-        self._chunk = max(8 * backward.room // sum(math.prod(node.shape) for node in backward.nodes), 1)
-        self.has_split = False
+
+    def unsplit_losses(self, rows: Tensor, allowance: Tensor) -> Tensor:
+        """What each linear function of the logits can lose, with optimised slopes alone."""
+        return self._optimise_all(self._whole_ball(rows, allowance))[0]
 
     def proves(self, rows: Tensor, allowance: Tensor) -> bool:
         """Whether each linear function of the logits loses less than its allowance."""
         if not sum(self._widths) or not (allowance > 0).all():
             return False
-        slopes = torch.cat([flat(lines.lower_slope)[0, lines.undecided] for lines in self._relus.values()])
-        slopes = slopes.repeat(len(rows), 1)
-        parts, worst = _Parts(rows, allowance, slopes, *slopes.new_zeros(3, *slopes.shape)), []
+        parts, worst = self._whole_ball(rows, allowance), []
         while True:
             self._parts_left -= len(parts)
-            results = [
-                self._optimise(parts[start : start + self._chunk]) for start in range(0, len(parts), self._chunk)
-            ]
-            losses, coefficients = (torch.cat(column) for column in zip(*results, strict=True))
+            losses, coefficients = self._optimise_all(parts)
             still_open = ~(losses < parts.allowance)
             if not still_open.any():
                 return True
             worst.append(float((losses / parts.allowance).max()))
             if not self._within_reach(worst, int(still_open.sum())):
                 return False
-            parts, self.has_split = self._split(parts[still_open], coefficients[still_open]), True
+            parts = self._split(parts[still_open], coefficients[still_open])
+
+    def _whole_ball(self, rows: Tensor, allowance: Tensor) -> _Parts:
+        slopes = torch.cat([flat(lines.lower_slope)[0, lines.undecided] for lines in self._relus.values()])
+        slopes = slopes.repeat(len(rows), 1)
+        return _Parts(rows, allowance, slopes, *slopes.new_zeros(3, *slopes.shape))
+
+    def _optimise_all(self, parts: _Parts) -> tuple[Tensor, Tensor]:
+        chunk, started = self._backward.whole_rows, self._backward.work
+        results = [self._optimise(parts[start : start + chunk]) for start in range(0, len(parts), chunk)]
+        self._work_left -= self._backward.work - started
+        losses, coefficients = (torch.cat(column) for column in zip(*results, strict=True))
+        return losses, coefficients
 
     def _within_reach(self, worst: list[float], count: int) -> bool:
         """Whether the parts that are left would do, at the pace of the last levels."""
-        if 2 * count > self._parts_left or self._backward.work > self._most_work:
+        if 2 * count > self._parts_left or self._work_left < 0:
             return False
         if len(worst) <= _LEAST_DEPTH:
             return True

@@ -34,7 +34,8 @@ class Verdict(IntEnum):
     INTERVALS = 4
     LINEAR = 5
     SLOPES = 6
-    SPLITS = 7
+    JOINT = 7
+    SPLITS = 8
 
     @property
     def title(self) -> str:

@@ -14,7 +14,7 @@ from brinell.store.certified_records import BoundsNotes, SmoothingRecord, Verdic
 from brinell.store.run import Array, Run
 
 
-def certified_figures(run: Run, adversarial: object = None) -> CertifiedFigures:
+def certified_figures(run: Run) -> CertifiedFigures:
     record = run.header.certify
     if record is None:
         return CertifiedFigures()

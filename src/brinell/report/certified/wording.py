@@ -5,7 +5,13 @@ from brinell.analysis.summary import Summary
 from brinell.eps import format_eps, headline_eps
 from brinell.report.wording import listed, percent
 
-_STAGES = {"intervals": "intervals", "linear": "linear bounds", "slopes": "optimised slopes", "splits": "splitting"}
+_STAGES = {
+    "intervals": "intervals",
+    "linear": "linear bounds",
+    "slopes": "optimised slopes",
+    "joint": "joint bounds",
+    "splits": "splitting",
+}
 
 
 def sentences(summary: Summary) -> list[str]:
