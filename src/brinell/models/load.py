@@ -68,10 +68,11 @@ def _load_named(name: str, config: Config, device: torch.device) -> Network:
     file, _, factory = name.rpartition(":")
     if name.lower().endswith(".onnx"):
         from brinell.models.onnx_file import load_onnx  # noqa: PLC0415 - onnx is slow to import
+        from brinell.models.onnx_front import with_front  # noqa: PLC0415
 
         if config.weights:
             raise InputError("An ONNX file holds its own weights: leave out --weights.")
-        return load_onnx(Path(name), device)
+        return with_front(load_onnx(Path(name), device), Path(name), config)
     if prefix in HUBS:
         network = HUBS[prefix](rest, config.weights, device)
     elif name.lower().endswith(WHOLE_SUFFIXES):

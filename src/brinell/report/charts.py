@@ -9,6 +9,7 @@ from typing import Any
 import matplotlib as mpl
 from markupsafe import Markup
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
@@ -21,6 +22,8 @@ _MOST_TICKS = 9
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
     "font.size": 10,
+    "figure.facecolor": "none",
+    "axes.facecolor": "none",
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.spines.left": False,
@@ -81,9 +84,8 @@ def chart(name: str, inches: tuple[float, float], draw: Callable[[Axes], None]) 
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         draw(axes)
         file = io.StringIO()
-        figure.savefig(
-            file, format="svg", transparent=True, metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
-        )
+        # savefig would draw the figure twice.
+        FigureCanvasSVG(figure).print_svg(file, metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     svg = file.getvalue()
     # Group ids would repeat from chart to chart on one page.
     return Markup(re.sub(r'<g id="[^"]*"', "<g", svg[svg.index("<svg") :]))  # noqa: S704 - matplotlib escapes text

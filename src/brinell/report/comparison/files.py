@@ -6,7 +6,7 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 
 from brinell.analysis.comparison.layout import ComparisonSummary, TradeOff
-from brinell.eps import format_eps
+from brinell.eps import SCALES, format_eps
 from brinell.errors import InputError, first_line
 from brinell.report import charts, markdown
 from brinell.report.comparison import wording
@@ -19,7 +19,7 @@ _COLOURS = (charts.GREY, charts.BLUE, charts.RED, "#14703a", "#7c3aed", "#a15c07
 
 def write_comparison(folder: Path, summary: ComparisonSummary) -> Path:
     """Return the page."""
-    page = template("comparison.html").render(summary=summary, chart=_chart(summary.trade_off))
+    page = template("comparison.html").render(summary=summary, norms=SCALES, chart=_chart(summary.trade_off))
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
