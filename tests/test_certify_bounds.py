@@ -1,5 +1,6 @@
 """Bounds never prove what is false, and are exact where they can be."""
 
+import functools
 import itertools
 
 import hypothesis
@@ -177,6 +178,8 @@ def one_hidden_layer(hidden, output, bias):
         # Intervals lose 1 where 0.5 is true. The slopes of the two chords cancel.
         ([[1, 0], [-1, 0]], [-1, -1], "linear"),
         ([[1, 0], [1, 0]], [2, -2], "slopes"),
+        # CROWN loses 0.7, as if |x + y| and |x - y| could both be 1.
+        ([[1, 1], [-1, -1], [1, -1], [-1, 1]], [-0.35] * 4, "joint"),
         ([[1, 0], [1, 0], [0, 1]], [2, -2, -0.3], "splits"),
     ],
 )
@@ -234,6 +237,18 @@ def test_a_margin_that_float32_can_lose_is_not_certified():
     assert model(torch.full((1, 1, 1, 1), 0.003)) < 0
     with pytest.warns(UserWarning, match="too loose"):
         assert not brinell.certify(model, torch.zeros(1, 1, 1, 1), [1], 0.004).certified.any()
+
+
+def test_rounding_covers_a_residual_sum_that_is_folded_into_a_layer():
+    """Added one by one to the 1 that opens the first branch, every small term of both branches is lost."""
+    weights, image = torch.full((2, 64, 2), 2.0**-24), torch.ones(1, 1, 8, 8)
+    weights[0, 0] = 1
+    graph = capture(lambda images: images.flatten(1) @ weights[0] + images.flatten(1) @ weights[1], image)
+    with torch.no_grad():
+        enclosure = linear_bounds(graph, image, 0, "linf")[0].enclosure
+    terms, last = weights[:, :, 0].flatten(), len(graph.steps) - 1
+    lost = enclosure.clean[last][0, 0] - functools.reduce(torch.add, terms)
+    assert 127 * 2**-24 == lost <= enclosure.slack[last][0, 0]
 
 
 def test_wrong_images_and_eps_0(linear):

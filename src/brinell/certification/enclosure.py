@@ -15,7 +15,7 @@ from torch import Tensor
 
 from brinell.certification.graph import Node
 from brinell.certification.interval import Box, head, input_box, least_margins, propagate
-from brinell.certification.layers import Convolution, Dense, Linear, Shift, evaluate
+from brinell.certification.layers import Convolution, Dense, Linear, Shift, Sum, evaluate
 
 _UNIT = 2.0**-24
 _UNDERFLOW, _OVERFLOW = 1e-30, 1e37
@@ -96,9 +96,11 @@ class Enclosure:
         if isinstance(layer, Convolution | Dense):
             # Adding the zero of a dead ReLU is exact.
             forward = layer.most_terms(before[0].size != 0)
+        # A runtime may start the sums of one branch from the result of the other.
+        earlier = (sum if isinstance(layer, Sum) else max)([stretch.roundings for stretch in before])
         return _Stretch(
             size + layer.bias.abs() if isinstance(layer, Shift) else size,
             layer.absolute(*(stretch.reach for stretch in before)),
-            max(stretch.roundings for stretch in before) + forward,
+            earlier + forward,
             max(stretch.backward_roundings for stretch in before) + backward + self._readers[index],
         )
