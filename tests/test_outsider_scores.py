@@ -115,6 +115,22 @@ def test_a_useless_surrogate_does_not_stop_the_search_and_a_good_one_shortens_it
     assert good.spent.tolist() == [2] * 40
 
 
+def test_replies_steer_a_surrogate_that_believes_in_another_rival():
+    """Only class 1 can win. The surrogate knows its slope, but takes class 2, which wants the opposite, for nearer."""
+    images, goal = torch.full((3, 1, 8, 8), 0.5), Goal.untargeted(torch.zeros(3, dtype=torch.long), 3)
+
+    def model(*bias):
+        return as_model(
+            lambda x: (x - 0.5).mean((1, 2, 3))[:, None] * torch.tensor([0, 100, -100]) + torch.tensor(bias)
+        )
+
+    options = {"surrogates": [model(0, -30, -1)], "budget": 2}
+    assert attacked(transfer, model(0, -9, -30), images, goal, 0.1, **options).search.distance.isinf().all()
+    assert (
+        attacked(search_with_scores, model(0, -9, -30), images, goal, 0.1, **options).search.distance.isfinite().all()
+    )
+
+
 @pytest.mark.parametrize("attack", [nes, bandits, search_with_scores])
 def test_rounded_scores_and_whole_levels_still_guide(attack):
     linear = Linear(count=12, shape=(3, 4, 4))
@@ -149,7 +165,7 @@ def test_images_together_find_a_shared_weakness_sooner_than_alone():
     images, goal = torch.full((40, 3, 16, 16), 0.5), Goal.untargeted(torch.zeros(40, dtype=torch.long), 2)
     model = as_model(lambda x: functional.pad(((x - 0.5) * board).mean((1, 2, 3)).abs()[:, None] - 0.08, (1, 0)), 2)
     together = attacked(search_with_scores, model, images, goal, 0.1)
-    alone = [attacked(search_with_scores, model, images[:1], goal[:1], 0.1, seed=seed) for seed in range(12)]
+    alone = [attacked(search_with_scores, model, images[:1], goal[:1], 0.1, budget=80, seed=seed) for seed in range(6)]
     assert together.search.distance.isfinite().all()
     assert together.spent.double().mean() < 0.6 * torch.cat([oracle.spent for oracle in alone]).double().mean()
 

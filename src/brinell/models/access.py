@@ -15,7 +15,7 @@ from brinell.errors import InputError
 _WIDEST_FIRST: tuple[Access, ...] = get_args(Access)
 
 
-def restrict(model: Model, config: Config, probe: Tensor) -> Model:
+def restrict(model: Model, config: Config) -> Model:
     """The last step of `prepare`."""
     access = config.access or model.access
     if access == model.access:

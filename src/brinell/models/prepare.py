@@ -40,9 +40,7 @@ def prepare(network: Network, modules: list[nn.Module], images: Tensor, config: 
         from brinell.models.served.prepare import served_model  # noqa: PLC0415 - httpx2 is slow to import
 
         model, logits = served_model(network, service, probe)
-        return Prepared(
-            restrict(model, config, probe), "labels" if model.access == "labels" else service.reading.kind, logits
-        )
+        return Prepared(restrict(model, config), "labels" if model.access == "labels" else service.reading.kind, logits)
     scorer = Scorer(network, modules, config.output)
     deployed = scorer.logits_of(network.forward)
     try:
@@ -83,7 +81,7 @@ def prepare(network: Network, modules: list[nn.Module], images: Tensor, config: 
     if config.access in (None, "white-box"):
         model.source = choose_stand_in(model, scorer, probe, logits, _FAITHFUL * scale)
     model.passes += scorer.passes
-    return Prepared(restrict(model, config, probe), scorer.kind, logits)
+    return Prepared(restrict(model, config), scorer.kind, logits)
 
 
 def model_hash(network: Network, modules: list[nn.Module], prepared: Prepared) -> str:

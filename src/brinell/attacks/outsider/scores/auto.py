@@ -10,10 +10,14 @@ from torch import Tensor
 from brinell.attacks.outsider.oracle import Oracle
 from brinell.attacks.outsider.scores.proposals import Proposals
 from brinell.attacks.outsider.scores.standing import Standing
-from brinell.attacks.outsider.scores.transfer import transfer_points
+from brinell.attacks.outsider.scores.transfer import Pursuit
+from brinell.core.norms import L1
 
 _OPENING_ROUNDS, _OPENING_AFTER_TRANSFER = 8, 4
 _LARGEST_REWARD = 10
+# The surrogates lead until so many replies in a row have each gained less than this share of what is left.
+_PATIENCE, _LEAST_GAIN = 3, 0.05
+_STEPS_PER_QUERY = 5
 
 
 def search_with_scores(oracle: Oracle, rows: Tensor, eps: Tensor) -> bool:
@@ -23,11 +27,15 @@ def search_with_scores(oracle: Oracle, rows: Tensor, eps: Tensor) -> bool:
         return False
     rows, eps = rows[going], eps[going]
     standing = Standing(oracle, rows, eps)
-    proposals, clean_cost = Proposals(oracle, standing), standing.cost.clone()
+    pursuit = Pursuit(oracle.surrogates, oracle.search, rows, eps) if oracle.surrogates else None
+    proposals, clean_cost = Proposals(oracle, standing, pursuit), standing.cost.clone()
     at = torch.arange(len(rows), device=rows.device)
-    if oracle.surrogates:
-        standing.attempt(at, standing.change_to(at, transfer_points(oracle.surrogates, oracle.search, rows, eps)))
-    opening_rounds = _OPENING_AFTER_TRANSFER if oracle.surrogates else _OPENING_ROUNDS
+    if pursuit:
+        _follow(pursuit, standing, oracle, rows)
+    opening_rounds = _OPENING_AFTER_TRANSFER if pursuit else _OPENING_ROUNDS
+    if isinstance(standing.norm, L1):
+        # Whole textures spread so small a change too thin.
+        opening_rounds = 1
     done, usual = 0, _UsualGain()
     while len(at := at[oracle.going(rows[at], eps[at])]):
         opening, so_far = done < opening_rounds, (clean_cost[at] - standing.cost[at]).nan_to_num(0, 0, 0)
@@ -39,6 +47,15 @@ def search_with_scores(oracle: Oracle, rows: Tensor, eps: Tensor) -> bool:
         proposals.learn(usual.rewards(gain.float().cpu(), done), forget=1 / (4 + done / 2))
         done += 1
     return len(rows) > 1 and done > 1
+
+
+def _follow(pursuit: Pursuit, standing: Standing, oracle: Oracle, rows: Tensor) -> None:
+    """Steps on the surrogates cost no query, and each reply tells them which rivals to raise."""
+    at, stalled = torch.arange(len(rows), device=rows.device), torch.zeros_like(rows)
+    while len(at := at[oracle.going(rows[at], standing.eps[at]) & (stalled[at] < _PATIENCE)]):
+        points = pursuit.advance(at, _STEPS_PER_QUERY, standing.logits[at])
+        gain = standing.attempt(at, standing.change_to(at, points))
+        stalled[at] = (stalled[at] + 1).masked_fill(gain > _LEAST_GAIN * standing.cost[at].abs(), 0)
 
 
 class _UsualGain:

@@ -1,6 +1,6 @@
 """The kinds of pattern that a query may lay into a region. Only a pattern's direction matters, not its size."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -9,8 +9,7 @@ from torch import Tensor
 from brinell.attacks.outsider.scores.beliefs import blurred
 from brinell.attacks.outsider.scores.standing import Standing
 from brinell.attacks.outsider.scores.textures import Textures
-from brinell.attacks.outsider.scores.transfer import diverse_gradient
-from brinell.core.model import Model
+from brinell.attacks.outsider.scores.transfer import Pursuit
 from brinell.core.norms import NORMS, per_image
 
 
@@ -23,8 +22,8 @@ class Kind(NamedTuple):
 
 
 class Patterns:
-    def __init__(self, standing: Standing, surrogates: Sequence[Model], generator: torch.Generator) -> None:
-        self._standing, self._surrogates, self._generator = standing, surrogates, generator
+    def __init__(self, standing: Standing, pursuit: Pursuit | None, generator: torch.Generator) -> None:
+        self._standing, self._generator = standing, generator
         textures = Textures(standing.images, generator)
         self.styles = textures.styles
         self.kinds = [
@@ -38,8 +37,8 @@ class Patterns:
             Kind(lambda at, _: self._borrowed(at), 1),
             Kind(lambda at, _: blurred(standing.slope.mean[at], self._below(2)), 2),
         ]
-        if surrogates:
-            self.kinds.append(Kind(lambda at, _: self._guided(at), 4))
+        if pursuit:
+            self.kinds.append(Kind(lambda at, _: self._guided(at, pursuit), 4))
 
     def _shifted(self, change: Tensor) -> Tensor:
         shifts = (self._chance(2) - 0.5) * torch.tensor(change.shape[2:]) * self._chance(1) ** 2
@@ -63,16 +62,12 @@ class Patterns:
         odds = (2 * use / use.std(1, keepdim=True, correction=0)).nan_to_num(0, 0, 0).softmax(1)
         return self._shifted(standing.change[torch.multinomial(odds.cpu(), 1, generator=self._generator)[:, 0]])
 
-    def _guided(self, at: Tensor) -> Tensor:
-        """A surrogate's gradient, for rivals drawn by the model's own scores. Where it is faint, the change stays."""
-        standing, surrogate = self._standing, self._surrogates[self._below(len(self._surrogates))]
-        goal, change, logits = standing.goal[at], standing.change[at], standing.logits[at]
-        drawn = (logits - self._chance(*logits.shape).log().neg().log().to(logits)).nan_to_num(0)
-
-        def odds(own: Tensor, part: Tensor) -> Tensor:
-            return goal[part].log_odds(own - own.detach() + drawn[part])
-
-        gradient = diverse_gradient(surrogate, standing.points(at, change), odds, self._generator)
+    def _guided(self, at: Tensor, pursuit: Pursuit) -> Tensor:
+        """The surrogates' pull, for rivals drawn by the model's own scores. Where it is faint, the change stays."""
+        standing = self._standing
+        change, logits = standing.change[at], standing.logits[at]
+        drawn = logits - self._chance(*logits.shape).log().neg().log().to(logits)
+        gradient = pursuit.pull(at, standing.points(at, change), drawn)
         faint = 2 ** (3 * self._chance(len(at)).to(change) - 2) / change[0].numel()
         return torch.addcmul(NORMS["l1"].unit(gradient), change, per_image(faint, change))
 

@@ -8,6 +8,7 @@ from brinell.attacks.outsider.scores.chooser import Chooser, Trait
 from brinell.attacks.outsider.scores.patterns import Patterns
 from brinell.attacks.outsider.scores.regions import CHANNELS, SHAPES, regions
 from brinell.attacks.outsider.scores.standing import Standing
+from brinell.attacks.outsider.scores.transfer import Pursuit
 from brinell.attacks.square import FIRST_AREA
 from brinell.attacks.square_moves import Bumps
 from brinell.core.norms import L1, Linf, per_image
@@ -21,9 +22,9 @@ _EXCESS = {"l2": 1.1, "l1": 1.5}
 
 
 class Proposals:
-    def __init__(self, oracle: Oracle, standing: Standing) -> None:
+    def __init__(self, oracle: Oracle, standing: Standing, pursuit: Pursuit | None) -> None:
         self._standing, self._generator = standing, oracle.search.generator
-        self._patterns, self._bumps = Patterns(standing, oracle.surrogates, self._generator), Bumps(oracle.search)
+        self._patterns, self._bumps = Patterns(standing, pursuit, self._generator), Bumps(oracle.search)
         kinds = self._patterns.kinds
         # Square's own moves keep a change sparse, which L1 needs. They count as one more kind.
         priors = [*(kind.prior for kind in kinds), _BUMPS_IN_L1 * isinstance(standing.norm, L1)]
