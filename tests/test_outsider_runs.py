@@ -14,8 +14,11 @@ from brinell.attacks.engine import Engine
 from brinell.config import make_config
 from brinell.errors import InputError
 from brinell.evaluation.estimate import expected_queries
+from brinell.evaluation.query_plan import query_plan
 from brinell.evaluation.setup import set_up
+from brinell.evaluation.shifted import set_up_shifted
 from tests.linear import Linear
+from tests.serving import Server
 from tests.test_outsider import Counting
 
 TINY = {"shape": (1, 4, 4)}
@@ -139,3 +142,11 @@ def test_trust_covers_a_surrogate(tmp_path):
     with pytest.raises(InputError, match="add --trust"):
         brinell.attack(model, *model.data, 0.2, **options)
     assert brinell.attack(model, *model.data, 0.2, trust=True, **options).success_rate() == 1
+
+
+def test_a_served_shifted_set_gets_the_same_queries():
+    model = Linear(count=4, **TINY)
+    with Server(model) as server:
+        config = make_config({"only": "adversarial", "shifted": model.data, "budget": 2000})
+        with set_up(server.v2, model.data, config) as first, set_up_shifted(server.v2, first) as second:
+            assert query_plan(second).limit == query_plan(first).limit < 2000 / 8
