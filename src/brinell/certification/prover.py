@@ -119,7 +119,7 @@ class Prover:
 
     def _tighten(self, backward: Backward, rows: Tensor, allowance: Tensor) -> Verdict:
         """The rows are the margins that CROWN leaves open, the hardest first: if it fails, the others need no work."""
-        limits, relus = self._limits, backward.relus
+        limits, relus, started = self._limits, backward.relus, backward.work
         if not any(len(lines.undecided) for lines in relus.values()):
             return Verdict.OPEN
         splitter, verdict = Splitter(backward, limits.parts, limits.work / 10), Verdict.SLOPES
@@ -127,6 +127,8 @@ class Prover:
         for row, allowed, loss in zip(rows, allowance, splitter.unsplit_losses(rows, allowance), strict=True):
             if loss < allowed:
                 continue
+            if backward.work - started > limits.work:
+                return Verdict.TOO_LARGE
             if joint and joint.loss(row, float(allowed)) < allowed:
                 verdict = max(verdict, Verdict.JOINT)
             elif loss < limits.splittable * allowed and splitter.proves(row[None], allowed[None]):
