@@ -81,8 +81,8 @@ def _crossing(outwards: list[SweepPoint], floor: float) -> FloorCrossing | None:
 
 def _absurd(run: Run, right: Array) -> Absurd | None:
     header = run.header
-    # The first version did not look for them.
-    if not (header.natural and header.natural_version > 1 and right.any()):
+    # The first version did not look for them, and a label alone shows no confidence.
+    if not (header.natural and header.natural_version > 1 and right.any()) or header.access == "labels":
         return None
     flips = {position: Flip.model_validate_json(row) for position, row in run.blobs.get(SLIGHT_FLIPS, {}).items()}
     sure = [position for position, flip in flips.items() if right[position] and flip.confidence >= header.confidence]
