@@ -77,7 +77,7 @@ def steps(page):
 def test_the_examples_run(example, page, cli, tmp_path, monkeypatch):
     folder, names = example
     monkeypatch.chdir(shutil.copytree(folder, tmp_path / "work"))
-    names = dict(names)
+    names = names | (dict(zip(("images", "labels"), names["train"], strict=True)) if page == "harden.md" else {})
     for step in steps(page):
         text = step if isinstance(step, str) else " ".join(step)
         if any(mark in text for mark in ELSEWHERE):

@@ -17,6 +17,7 @@ from brinell.analysis.risk.limits import WORST_FIRST, Limits
 from brinell.analysis.risk.verdict import WEIGHTS, level_of
 from brinell.analysis.statistics import share_of
 from brinell.config import make_config
+from brinell.config.gate import GateOptions
 from brinell.report.risk.verdict import verdict_sentences
 from brinell.report.risk.wording import change_text
 from tests.linear import Linear
@@ -225,7 +226,8 @@ def test_check_writes_settings_that_load_and_never_overwrites(cli, arguments, tm
     assert (status, "Wrote brinell.toml" in output) == (0, True)
     assert make_config({}, "brinell.toml") == make_config({})
     answered = "\n".join(line.removeprefix("# ") for line in text.splitlines() if " = " in line)
-    assert tomllib.loads(answered).keys() == {"exposure", "costs", "floor", "severe_limit"}
+    assert tomllib.loads(answered).keys() == {"exposure", "costs", "floor", "severe_limit", *GateOptions.model_fields}
+    answered = "\n".join(line for line in answered.splitlines() if line.split()[0] not in GateOptions.model_fields)
     status, _, error = cli("check", *arguments, "--write-config", "--floor", 0.5)
     assert (status, "never overwritten" in error, (tmp_path / "brinell.toml").read_text()) == (2, True, text)
 

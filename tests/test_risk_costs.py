@@ -18,8 +18,8 @@ MATRIX = [[None, *NAMES], [NAMES[0], None, 4, 2], [NAMES[1], 1, 0, None], [NAMES
 HEAD = ["true", "predicted", "severity"]
 
 
-def read(source, names=NAMES):
-    return read_costs(source, names, SEVERITIES, ANY)
+def read(source, names=NAMES, encoding="utf-8"):
+    return read_costs(source, names, SEVERITIES, ANY, encoding)
 
 
 @pytest.fixture
@@ -72,7 +72,7 @@ def test_every_way_of_saving_gives_the_same_costs(
     table = [[None] * margins[0] + row + [None] * margins[1] for row in table]
     file = tmp_path_factory.mktemp("costs") / "costs.csv"
     file.write_bytes(ending.join(separator.join(map(cell, row)) for row in title + table).encode(encoding))
-    assert read(file) == CLEAN
+    assert read(file, encoding=encoding.removesuffix("-sig")) == CLEAN
 
 
 @pytest.mark.parametrize(

@@ -184,7 +184,10 @@ def test_a_stored_run_opens_whole_and_is_left_unchanged(cli, tmp_path, version):
     before = file.read_bytes()
     assert cli("report", tmp_path)[0] == 0
     old = json.loads((stored / f"format-{version}.json").read_text())
+    # Advice is written anew for each release.
     del old["not_tested"], old["cautions"]
+    for item in old.get("checklist", []):
+        del item["answer"]
     assert holds_all_of(json.loads((tmp_path / "summary.json").read_text()), old)
     assert file.read_bytes() == before
     with open_store(tmp_path, write=True):

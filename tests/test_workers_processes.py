@@ -12,6 +12,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+import torch
 
 import brinell
 from brinell.execution.cluster import Cluster
@@ -55,9 +56,11 @@ def dying_once(marker):
 
 def test_local_workers_lose_nothing_when_one_is_killed(linear, tmp_path):
     options = CHEAP | {"corruptions": dying_once(tmp_path / "died")}
+    others = set(psutil.Process().children(recursive=True))
     with closing(Processes(2, 1, linear)) as crew:
         assert stored(linear, linear.data, crew, **options) == stored(linear, linear.data, **options)
-        workers = psutil.Process().children(recursive=True)
+        workers = set(psutil.Process().children(recursive=True)) - others
+        assert len(workers) >= 2
         assert not any(worker.net_connections("inet") for worker in workers)
     assert (tmp_path / "died").exists()
     assert not any(worker.is_running() for worker in workers)
@@ -97,11 +100,28 @@ def test_workers_end_with_a_script_that_has_no_main_guard(tmp_path, stop):
         assert job.communicate(timeout=300)[0] == b"once\n"
 
 
+class Counting(torch.nn.Module):
+    def __init__(self, model):
+        super().__init__()
+        self.model, self.calls = model, 0
+
+    def forward(self, images):
+        self.calls += 1
+        return self.model(images)
+
+
+def test_a_long_run_of_a_plain_module_gets_workers(idle_workers, linear, monkeypatch):
+    monkeypatch.setattr("brinell.execution.staffing._SECONDS_WORTH_WORKERS", 0)
+    with ready(linear, linear.data, only="ood") as (setup, _), closing(Staffing(setup.config, linear)) as staffing:
+        assert isinstance(staffing.crew(setup, 2, 1.0), Processes)
+
+
 def test_a_long_run_gets_workers_unasked_and_goes_on_without_them(idle_workers, linear, tmp_path, monkeypatch, caplog):
     (tmp_path / "net.py").write_text(FACTORY.format(classes=3) + UNSENDABLE)
     monkeypatch.setattr("brinell.execution.staffing._SECONDS_WORTH_WORKERS", 0)
     with on_threads(2), caplog.at_level("INFO"):
-        brinell.evaluate(linear, linear.data, only="ood")
+        for may_count in (lambda images: linear(images), Counting(linear)):
+            brinell.evaluate(may_count, linear.data, only="ood")
         assert "workers" not in caplog.text
         run = brinell.evaluate(f"{tmp_path / 'net.py'}:unsendable", linear.data, only="ood", allow_chance=True)
     assert "Starting 2 workers" in caplog.text

@@ -26,6 +26,7 @@ from brinell.progress import OnProgress
 from brinell.store.database import Store, open_store
 from brinell.store.records import Header
 from brinell.store.run import read_run
+from brinell.store.writing import remove_drafts
 
 log = logging.getLogger("brinell")
 log.addHandler(logging.NullHandler())
@@ -47,6 +48,8 @@ def run(
             store.refuse_another(part.header, what)
         for part, store in zip(parts, stores, strict=True):
             store.begin(part.header)
+            if part.folder:
+                remove_drafts(part.folder)
         with _logging_to(folder):
             announce_queries(setups[0], queries)
             for part, store in zip(parts, stores, strict=True):

@@ -7,6 +7,8 @@ import uuid
 from collections.abc import Iterable
 from pathlib import Path
 
+DRAFTS = ".*.part"
+
 # Where the list separator is a semicolon, a cell also starts after one.
 _FORMULA_START = re.compile(r"(^|;)(?=[=+\-@\t\r])")
 
@@ -19,6 +21,12 @@ def replace_file(file: Path, content: bytes | str) -> None:
         draft.replace(file)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def remove_drafts(folder: Path) -> None:
+    """Those that a killed process left. Only for whoever holds the folder's lock."""
+    for draft in folder.glob(DRAFTS):
+        draft.unlink()
 
 
 def _as_text(cell: str) -> str:

@@ -10,14 +10,14 @@ from pydantic import ValidationError
 
 from brinell.errors import InputError, first_line
 from brinell.models.whole_file import WHOLE_SUFFIXES
-from brinell.store.writing import replace_file
+from brinell.store.writing import DRAFTS, remove_drafts, replace_file
 from brinell.training.records import Training
 
 RECORD_NAME, STATE_NAME = "hardening.json", "state.pt"
 WEIGHTS_NAME, ONNX_NAME, PRETRAINED_NAME = "weights.safetensors", "model.onnx", "pretrained"
 _WHOLE_STEM = "model"
 
-_LOCK_NAME, _DRAFTS = ".lock", ".*.part"
+_LOCK_NAME = ".lock"
 
 
 def check_folder(folder: Path, *data: Any) -> None:
@@ -27,7 +27,7 @@ def check_folder(folder: Path, *data: Any) -> None:
             raise InputError(f"--out {folder} lies inside the images of {given}: choose a folder elsewhere.")
     if read_record(folder) or not folder.exists():
         return
-    harmless = {folder / ".DS_Store", folder / _LOCK_NAME, *folder.glob(_DRAFTS)}
+    harmless = {folder / ".DS_Store", folder / _LOCK_NAME, *folder.glob(DRAFTS)}
     if not folder.is_dir() or {*folder.iterdir()} - harmless:
         raise InputError(f"--out {folder} holds something other than a training: choose a new or empty folder.")
 
@@ -67,8 +67,7 @@ def taken_up(folder: Path, training: Training) -> Iterator[Training]:
             raise InputError(
                 f"--out holds a training that differs in its {' and '.join(changed)}: choose another folder."
             )
-        for draft in folder.glob(_DRAFTS):
-            draft.unlink()
+        remove_drafts(folder)
         write_record(folder, training := training.model_copy(update={"history": stored and stored.history}))
         yield training
     finally:
