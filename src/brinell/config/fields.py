@@ -10,6 +10,9 @@ from typing import Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 from pydantic.fields import FieldInfo
 
+WHOLE_SUFFIXES = (".pt", ".pth", ".pt2", ".ts", ".torchscript", ".pkl", ".ckpt", ".bin", ".safetensors")
+"""How the names of torch's model files end."""
+
 
 class Options(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)

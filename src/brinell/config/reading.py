@@ -9,14 +9,15 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from brinell.config.fields import Flag, Options, specs
+from brinell.config.fields import WHOLE_SUFFIXES, Flag, Options, specs
 from brinell.errors import InputError, first_line
 
 Kind = TypeVar("Kind", bound=Options)
 
-_MODEL_SUFFIXES = (".onnx", ".pt", ".pth", ".pt2")
 _MOST_BYTES = 20 * 2**20
 _CODE_FILE = re.compile(r"[^+]+?\.py(?=:)")
+_PREFIX = re.compile(r"\w\w+:")
+"""Of a hub or a URL. One letter is a drive."""
 
 
 def read_options(kind: type[Kind], options: Mapping[str, Any], file: str | Path | None = None) -> Kind:
@@ -76,11 +77,8 @@ def _beside(folder: Path, key: str, flag: Flag, value: Any) -> Any:
     if not isinstance(value, str) or (key == "classes" and "," in value and not (folder / value).exists()):
         return value
     if flag.names == "models":
-        return (
-            str(_path(folder, key, value))
-            if ".py:" in value or Path(value).suffix.lower() in _MODEL_SUFFIXES
-            else value
-        )
+        in_a_file = ".py:" in value or value.lower().endswith((".onnx", *WHOLE_SUFFIXES))
+        return str(_path(folder, key, value)) if in_a_file and not _PREFIX.match(value) else value
     return _path(folder, key, value)
 
 
