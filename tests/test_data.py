@@ -1,5 +1,9 @@
+import random
+import shutil
+import unicodedata
 from contextlib import ExitStack
 
+import cloudpickle
 import numpy as np
 import pytest
 import torch
@@ -7,8 +11,10 @@ from PIL import Image
 from torch.utils.data import DataLoader, SubsetRandomSampler, TensorDataset
 
 import brinell
+from brinell.data.image_set import ImageSet
 from brinell.data.pictures import read_files
 from brinell.data.selection import choose, open_source
+from brinell.data.shaping import Shaping
 from tests.linear import Linear
 
 NAMES = ["dog", "cat", "ant"]
@@ -122,6 +128,8 @@ def test_chance_accuracy_stops_a_run_and_a_weak_model_does_not():
         "Classes, March\nindex;name\n2;ant\n0;dog\n;\n1;cat\n",
         "dog,1\ncat,2\nant,3\n",
         "0 dog\n1 cat\n2 ant\n",
+        "2.0;ant\n0.0;dog\n1.0;cat\n",
+        '"dog","cat","ant"\r\n',
     ],
 )
 def test_class_lists_as_people_save_them(tmp_path, linear, save_folders, text):
@@ -134,10 +142,75 @@ def test_clutter_in_folders_is_skipped_and_other_files_are_named(linear, save_fo
     for name in (".DS_Store", "dog/Thumbs.db", "dog/._000.png", "dog/scan.pdf"):
         (folder / name).write_text("x")
     next((folder / "cat").iterdir()).rename(folder / "cat" / "猫.PNG")
+    shutil.copytree(folder / "ant", folder / "dog" / "@eaDir")
     (folder / "cat" / "loop").symlink_to(folder)
     summary = brinell.evaluate(linear, folder, classes=NAMES, only="natural").summary
     assert summary.clean.correct == summary.clean.total == 40
     assert summary.cautions[-1].endswith("not images: dog/scan.pdf.")
+
+
+def test_names_in_any_script_match_their_folders_and_paths(linear, save_folders):
+    names = ["کارت\u200cملی", "運転\u3000免許証", "carte\xa0d'identité"]
+    folder = save_folders(linear, [unicodedata.normalize("NFD", name) for name in names])
+    rows = [f"{names[label]}/{index:03}.png,{names[label]}" for index, label in enumerate(linear.labels.tolist())]
+    (folder.parent / "photos.csv").write_text("\n".join(f"photos/{row}" for row in rows), encoding="utf-8")
+    assert (
+        clean(linear, folder, classes=names) == clean(linear, folder.parent / "photos.csv", classes=names) == (40, 40)
+    )
+
+
+def test_labels_in_other_letter_case_are_one_class_unless_the_model_has_room_for_both(linear):
+    spellings = [("a", "A"), ("B", "b"), ("c", "c")]
+    mixed = [spellings[label][index % 2] for index, label in enumerate(linear.labels.tolist())]
+    assert clean(linear, (linear.images, mixed)) == (40, 40)
+    assert clean(linear, (linear.images, [["A", "B", "a"][label] for label in linear.labels])) == (40, 40)
+
+
+def test_a_file_that_a_manifest_repeats_is_named(tmp_path, linear):
+    Image.new("RGB", (8, 8)).save(tmp_path / "a.png")
+    (tmp_path / "labels.csv").write_text("a.png,0\nA.PNG,1\n")
+    assert brinell.check(linear, tmp_path / "labels.csv").remarks[0].endswith("repeats them: a.png.")
+
+
+def test_a_dataset_with_random_transforms_is_a_fixed_test_set():
+    class Augmented(TensorDataset):
+        def __getitem__(self, index):
+            return torch.rand(3, 4, 4) * random.random() * np.random.rand(), 0  # noqa: NPY002
+
+    def digests():
+        source = open_source(Augmented(torch.zeros(5)), ExitStack(), labelled=True, limit=None)
+        return [item.digest for item in source.read(range(5))]
+
+    first = digests()
+    Augmented()[0]
+    states = random.getstate(), torch.get_rng_state()
+    assert digests() == first
+    assert len({*first}) == 5
+    assert random.getstate() == states[0]
+    assert torch.equal(torch.get_rng_state(), states[1])
+
+
+def test_a_large_photo_is_decoded_once_and_is_not_sent_to_workers(tmp_path):
+    noise = Image.fromarray(np.random.default_rng(0).integers(256, size=(8, 8, 3), dtype=np.uint8))
+    for name, side in {"a.jpg": 1100, "b.jpg": 20, "c.jpg": 1200}.items():
+        noise.resize((side, side)).save(tmp_path / name)
+    source, shaping = (
+        open_source(tmp_path, ExitStack(), labelled=False, limit=None),
+        Shaping(3, (8, 8), None, True, True),
+    )
+    items, images = [*source.read(range(3))], ImageSet(source, [0, 1, 2], shaping)
+    assert [*images.digests()] == [item.digest for item in items]
+    for name in ("a.jpg", "c.jpg"):
+        (tmp_path / name).unlink()
+    assert torch.equal(images.batch(range(3)).images, torch.stack([shaping.apply(item.image) for item in items]))
+    assert [*images.digests()] == [item.digest for item in items]
+    with pytest.raises(brinell.InputError, match=r"a\.jpg .*c\.jpg"):
+        cloudpickle.loads(cloudpickle.dumps(images)).batch(range(3))
+
+
+def test_a_strip_that_a_models_resize_would_blow_up_is_refused():
+    with pytest.raises(brinell.InputError, match="1x5000 grey, too long"):
+        Shaping(3, (8, 8), lambda picture: picture, True, True).check(Image.new("L", (5000, 1)), "It")
 
 
 def test_mixed_sizes_need_a_size(linear, save_folders):
@@ -162,13 +235,20 @@ def test_a_grey_model_gets_grey_pictures(save_folders):
         ("Test set, March\n\nlabel\tpath\n", "{number}.0\t{windows}\n"),
         ("id, Image , CLASS ,remark\n", '7, "{file}" , {upper} ,"a, b"\n'),
         ("photo,kind\n", "{file},{name},,\n"),
+        ("\ufeffTitle;;\r\n\r\n FILE ; Label \r\n", " .\\{shouted} ; {upper} \r\n;\r\n"),
+        ("", "{file} {number}\n"),
+        ("label;note;file\n", "{name};a, b, c, d;{file}\n"),
+        ("file,label,note\n", '{file},{name},"two\nlines, with a comma"\n'),
     ],
 )
 def test_manifests_as_people_save_them(linear, save_folders, top, row):
     folder = save_folders(linear, NAMES)
     for index, label in enumerate(linear.labels.tolist()):
         file, name = f"{NAMES[label]}/{index:03}.png", NAMES[label]
-        top += row.format(file=file, windows=file.replace("/", "\\"), name=name, upper=name.upper(), number=label)
+        windows = file.replace("/", "\\")
+        top += row.format(
+            file=file, windows=windows, shouted=windows.upper(), name=name, upper=name.upper(), number=label
+        )
     (folder / "labels.csv").write_bytes(top.encode())
     assert clean(linear, folder / "labels.csv", classes=NAMES) == (40, 40)
 
@@ -180,6 +260,9 @@ def test_manifests_as_people_save_them(linear, save_folders, top, row):
         (b"file,label\na,0\na.png,0\n", r"do not exist \(a\)"),
         (b"photo,kind\na,0\na.png,0\n", r"do not exist \(a\)"),
         (b"a.png,0\na.png,1.00E+00\na.png,n/a\n", r"other labels \('n/a'\)"),
+        (b'file,label,note\na.png,0,"5 inch\na.png,1,\n', "quote before '5 inch'"),
+        (b"x" * 300 + b".png,0\n", "do not exist"),
+        ("a.png,0\n".encode("utf-16-le"), "--encoding utf-16"),
         (b"a.png,0,1\n", "which column"),
         (b"file,label\n", "names no image files"),
         ("a.png,caf\xe9\n".encode("latin-1"), "--encoding cp1252"),

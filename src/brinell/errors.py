@@ -1,5 +1,6 @@
 """Errors that Brinell raises on purpose, and help in wording them."""
 
+import unicodedata
 from collections.abc import Sequence
 
 
@@ -21,4 +22,10 @@ def some(names: Sequence[object], most: int = 5) -> str:
 
 def printable(text: str) -> str:
     """Show control characters in a user's names, so that the terminal does not obey them."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+    return text if text.isprintable() else "".join(map(_shown, text))
+
+
+def _shown(letter: str) -> str:
+    """Wide and unbreakable spaces, and the joiners of Persian and Indic words, are part of a name."""
+    harmless = letter.isprintable() or unicodedata.category(letter) == "Zs" or letter in "\u200c\u200d"
+    return letter if harmless else repr(letter)[1:-1]

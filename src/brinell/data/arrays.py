@@ -1,6 +1,7 @@
 """Arrays, tensors and torch datasets."""
 
 import hashlib
+import random
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -27,7 +28,7 @@ def as_item(image: Any) -> Item:
         raise InputError(
             f"An image has shape {tuple(pixels.shape)}: pass height x width x channels, with 1 or 3 channels."
         )
-    if last and not (first and (isinstance(image, Tensor) or image.ndim == 2)):
+    if last and not (first and (isinstance(image, Tensor) or np.ndim(image) == 2)):
         pixels = pixels.permute(2, 0, 1)
     pixels = unit_range(pixels).float().contiguous()
     return Item(hashlib.sha256(pixels.numpy().data).digest(), pixels)
@@ -53,12 +54,24 @@ def open_dataset(dataset: Any, labelled: bool, limit: int | None) -> Source:
 
     def read(indices: Sequence[int]) -> Iterator[Item]:
         for index in indices:
-            entry = dataset[index]
+            entry = _entry(dataset, index)
             yield as_item(entry[0] if isinstance(entry, tuple | list) else entry)
 
-    with torch.random.fork_rng([]):
-        labels = _dataset_labels(dataset, limit) if labelled else None
+    labels = _dataset_labels(dataset, limit) if labelled else None
     return Source(type(dataset).__name__, len(dataset), read, labels, classes=getattr(dataset, "classes", None))
+
+
+def _entry(dataset: Any, index: int) -> Any:
+    """A run reads an image several times, and a random crop or flip must give the same one each time."""
+    states = random.getstate(), np.random.get_state(), torch.get_rng_state()  # noqa: NPY002 - the dataset may use it
+    try:
+        for seed in (random.seed, np.random.seed, torch.default_generator.manual_seed):
+            seed(index)
+        return dataset[index]
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])  # noqa: NPY002
+        torch.set_rng_state(states[2])
 
 
 def _dataset_labels(dataset: Any, limit: int | None) -> list[int | str]:
@@ -66,7 +79,7 @@ def _dataset_labels(dataset: Any, limit: int | None) -> list[int | str]:
     labels: list[int | str] = []
     changes, seen = 0, set()
     for index in range(len(dataset)):
-        entry = dataset[index]
+        entry = _entry(dataset, index)
         if not isinstance(entry, tuple | list) or len(entry) < 2:
             raise InputError(f"Item {index} of the dataset is a {type(entry).__name__}: return (image, label).")
         labels += label_list(entry[1], 1)

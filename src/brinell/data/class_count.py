@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from brinell.data.classes import read_classes
+from brinell.data.classes import names_a_file, read_classes
 from brinell.data.text import SEPARATORS, read_text
 from brinell.errors import InputError
 
@@ -13,9 +13,8 @@ _MOST_HEADING_LINES = 3
 
 def all_classes(given: Path | Sequence[str], encoding: str) -> tuple[str, ...]:
     """The shortest reading that `read_classes` accepts, since a longer one would take a heading for a class."""
-    in_file = isinstance(given, Path) and (given.exists() or "," not in str(given))
     if isinstance(given, Path):
-        lines = read_text(given, encoding).splitlines() if in_file else [str(given)]
+        lines = read_text(given, encoding).splitlines() if names_a_file(given) else [str(given)]
     else:
         lines = [*given]
     lines = [line for line in lines if line.strip(SEPARATORS + " ")]

@@ -3,13 +3,16 @@
 import re
 from pathlib import Path
 
-from brinell.data.text import SEPARATORS, read_text, table_rows
+from brinell.data.text import SEPARATORS, as_number, read_text, table_rows
+from brinell.errors import InputError
 
 _HEADING = re.compile(r"((class|label|category)[ _-]?)?names?|class(es)?|labels?|category|categories", re.IGNORECASE)
 
 
 def read_class_list(file: Path, count: int, encoding: str) -> list[str]:
     """In the order of the model's outputs. `count` tells a title or a header from the names."""
+    if file.suffix.lower() in (".json", ".yaml", ".yml", ".xlsx", ".xls"):
+        raise InputError(f"Cannot read class names from {file.suffix} files: save them as text, one name per line.")
     text = read_text(file, encoding)
     for separator in SEPARATORS:
         rows = [[cell for cell in cells if cell] for _, cells in table_rows(text, separator, file)]
@@ -27,16 +30,15 @@ def _numbered(rows: list[list[str]], count: int) -> list[str] | None:
     if any(len(cells) < 2 for cells in body):
         return None
     for column in (0, -1):
-        for first in (0, 1):
-            numbers = [str(number) for number in range(first, first + count)]
-            if sorted(cells[column] for cells in body) == sorted(numbers) and not _continues(rows[:-count], column):
-                named = {cells[column]: ", ".join(cells[:-1] if column else cells[1:]) for cells in body}
+        named = {as_number(cells[column]): ", ".join(cells[:-1] if column else cells[1:]) for cells in body}
+        for numbers in (range(count), range(1, count + 1)):
+            if named.keys() == {*numbers} and not _continues(rows[:-count], column):
                 return [named[number] for number in numbers]
     return None
 
 
 def _continues(above: list[list[str]], column: int) -> bool:
-    return any(len(cells) > 1 and cells[column].isdigit() for cells in above[-1:])
+    return any(len(cells) > 1 and as_number(cells[column]) is not None for cells in above[-1:])
 
 
 def _unquoted(line: str) -> str:

@@ -1,5 +1,6 @@
 """Class names, and the match between a data set's labels and the model's outputs."""
 
+import os
 import re
 import unicodedata
 from collections import defaultdict
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from brinell.data.class_list import read_class_list
+from brinell.data.text import as_number
 from brinell.errors import InputError, some
 
 if TYPE_CHECKING:
@@ -25,12 +27,17 @@ class Labelling:
     """How the labels were matched, in words."""
 
 
+def names_a_file(given: Path) -> bool:
+    """Else it is names with commas, which may be too long for a path."""
+    return "," not in str(given) or os.path.lexists(given)
+
+
 def read_classes(given: Path | Sequence[str], count: int, encoding: str = "utf-8") -> tuple[str, ...]:
-    if isinstance(given, Path) and "," in str(given) and not given.exists():
+    if isinstance(given, Path) and not names_a_file(given):
         given = str(given).split(",")
     names = read_class_list(given, count, encoding) if isinstance(given, Path) else [name.strip() for name in given]
     if len(names) == 1:
-        names = [name.strip() for name in re.split(r"[,;\t]", names[0])]
+        names = [name.strip(' "') for name in re.split(r"[,;\t]", names[0])]
     if len(names := [name for name in names if name]) != count:
         raise InputError(
             f"--classes names {len(names):,} classes ({some([*map(repr, names)], 3)}) but the model has {count:,}: "
@@ -72,14 +79,21 @@ def match_labels(source: "Source", count: int, names: Sequence[str] | None, ids:
             f"{source.name} mixes class numbers with other labels ({some(odd)}): "
             "correct those, or name the classes with --classes FILE."
         )
-    if len(distinct) != count:
+    return _in_sorted_order(source.name, [*map(str, raw)], count)
+
+
+def _in_sorted_order(name: str, labels: list[str], count: int) -> Labelling:
+    """Where there are too many labels, those that differ only in case and spacing are one."""
+    distinct = sorted({*labels})
+    meant = {label: _loose(label) if len(distinct) > count else label for label in distinct}
+    order = {label: index for index, label in enumerate(sorted({*meant.values()}))}
+    if len(order) != count:
         raise InputError(
-            f"{source.name} has {len(distinct)} labels ({some(distinct)}) and the model {count} unnamed outputs: "
+            f"{name} has {len(order)} labels ({some([*order])}) and the model {count} unnamed outputs: "
             "list the classes in the model's order with --classes FILE."
         )
-    order = {label: index for index, label in enumerate(distinct)}
     origin = "taken in sorted order, as the model names no classes"
-    return Labelling([order[label] for label in raw], tuple(map(str, distinct)), origin)
+    return Labelling([order[meant[label]] for label in labels], tuple(order), origin)
 
 
 def find_class(given: int | str, names: Sequence[str]) -> int:
@@ -95,11 +109,8 @@ def find_class(given: int | str, names: Sequence[str]) -> int:
 
 
 def _number(label: int | str) -> int | None:
-    """A whole number, also as a spreadsheet writes it: 7.0, 7,0 or 7.00E+00."""
-    text = str(label).replace(",", ".")
-    if not re.fullmatch(r"-?\d+(\.\d+(E[+-]\d+)?)?", text, re.IGNORECASE):
-        return None
-    return int(float(text)) if float(text).is_integer() else None
+    number = as_number(str(label))
+    return int(number) if number is not None and number.is_integer() else None
 
 
 def _text(label: int | str, classes: Sequence[str] | None) -> str:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from brinell.data.classes import find_class
 from brinell.data.sheets import TOP_ROWS, read_sheet
-from brinell.data.text import Row
+from brinell.data.text import Row, as_number
 from brinell.errors import InputError, some
 
 _WILDCARD = "*"
@@ -58,10 +58,10 @@ class _Classes:
         return False
 
     def named(self, cell: str) -> bool:
-        return _number(cell) is None and cell != _WILDCARD and self.knows(cell)
+        return as_number(cell) is None and cell != _WILDCARD and self.knows(cell)
 
     def fit(self, top: list[Row]) -> int:
-        return sum(_number(cell) is not None or self.knows(cell) for _, row in top for cell in row[:_LOOKED_AT])
+        return sum(as_number(cell) is not None or self.knows(cell) for _, row in top for cell in row[:_LOOKED_AT])
 
 
 def read_costs(
@@ -90,12 +90,8 @@ def read_costs(
     return listed
 
 
-def _number(cell: str) -> float | None:
-    return float(cell.replace(",", ".")) if re.fullmatch(r"[-+]?\d+([.,]\d+)?", cell) else None
-
-
 def _severity(entry: _Entry, severities: range, *, right: bool) -> int:
-    number = 0 if entry.severity in _BLANKS else _number(entry.severity)
+    number = 0 if entry.severity in _BLANKS else as_number(entry.severity)
     if right and number != 0:
         raise InputError(
             f"{entry.label!r} read as itself is no error, yet has {entry.severity!r}: leave it blank or 0."
@@ -134,7 +130,7 @@ def _table_entries(rows: list[Row], classes: _Classes, class_count: int, source:
 
     def first_class(cells: list[str]) -> int | None:
         found = (at for at, cell in enumerate(cells[:_LOOKED_AT]) if classes.knows(cell))
-        return next((at for at in found if not by_name or _number(cells[at]) is None), None)
+        return next((at for at in found if not by_name or as_number(cells[at]) is None), None)
 
     start = next(
         (at for at, cells in enumerate(top) if sum(map(bool, cells)) > 1 and first_class(cells) is not None), -1
@@ -145,10 +141,10 @@ def _table_entries(rows: list[Row], classes: _Classes, class_count: int, source:
     if not by_name and len(body) + 1 == len(head) == class_count and not any(map(_roles, head)):
         raise InputError(f"{source} is a square of bare numbers, which can be read in several ways: {_HOW}")
     corner = min((at for cells in top[start + 1 :] if (at := first_class(cells)) is not None), default=None)
-    if corner is not None and not (by_name and any(_number(cell) is not None for cell in head)):
+    if corner is not None and not (by_name and any(as_number(cell) is not None for cell in head)):
         if by_name and first_class(head) == 0 and max(map(len, top[start:])) > len(head):
             head = ["", *head]  # R writes no corner cell.
-        if corner < len(head) and not classes.knows(head[corner]) and _number(head[corner]) is None:
+        if corner < len(head) and not classes.knows(head[corner]) and as_number(head[corner]) is None:
             return _matrix_entries(head, body, corner, _transposed(top[:start], head, corner, source), source)
     columns = [at for at, cell in enumerate(head) if cell][:3]
     if start and sum(map(bool, top[start - 1])) > 2:
@@ -178,7 +174,7 @@ def _row_entries(rows: list[Row], columns: list[int], head: list[str], source: s
 
 def _refuse_split_number(cells: list[str], head: list[str], where: str) -> None:
     last = next(at for at in reversed(range(len(head))) if head[at])
-    if any(_number(cell) is not None for cell in cells[last + 1 :]):
+    if any(as_number(cell) is not None for cell in cells[last + 1 :]):
         raise InputError(f"{where} has more numbers than headings: write whole numbers, with no decimal comma.")
 
 

@@ -8,7 +8,7 @@ from brinell.data.source import Source
 from brinell.errors import InputError, printable, some
 
 _SPLITS = {"train", "val", "valid", "validation", "test"}
-_SYSTEM_NAMES = {"thumbs.db", "desktop.ini", "__macosx"}
+_SYSTEM_NAMES = {"thumbs.db", "ehthumbs.db", "desktop.ini", "$recycle.bin", "__macosx", "icon\r", "@eadir"}
 
 
 def open_folder(folder: Path, labelled: bool) -> Source:
@@ -48,5 +48,6 @@ def _walk(folder: Path) -> list[str]:
         # A link back to a folder above would list its images over and over.
         above = {step.resolve() for step in (Path(parent), *Path(parent).parents)}
         subfolders[:] = [name for name in subfolders if visible(name) and Path(parent, name).resolve() not in above]
-        found += [Path(parent, name).relative_to(folder).as_posix() for name in names if visible(name)]
+        steps = Path(parent).relative_to(folder).parts
+        found += ["/".join((*steps, name)) for name in names if visible(name)]
     return found

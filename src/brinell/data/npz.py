@@ -2,7 +2,6 @@
 
 import math
 import zipfile
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -13,7 +12,7 @@ from numpy.lib import format as npy
 
 from brinell.data.arrays import as_item, label_list
 from brinell.data.source import Item, Source
-from brinell.errors import InputError, first_line
+from brinell.errors import InputError, first_line, printable
 
 _MOST_VALUES_PER_IMAGE, _MOST_IMAGES = 200_000_000, 10_000_000
 _MOST_BYTES = {"images": 2**38, "labels": 2**28}
@@ -46,7 +45,7 @@ def open_npz(file: Path, labelled: bool, stack: ExitStack) -> Source:
                 row = np.frombuffer(stream.read(row_bytes), dtype).reshape(shape[1:])
             yield as_item(row)
 
-    return Source(str(file), shape[0], read, labels)
+    return Source(printable(str(file)), shape[0], read, labels)
 
 
 def _labels(archive: zipfile.ZipFile, file: Path) -> Any:
@@ -76,5 +75,5 @@ def _reading(file: Path) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile, zlib.error) as error:
+    except Exception as error:
         raise InputError(f"Cannot read {file} ({first_line(error)}): save plain arrays with numpy.savez.") from None

@@ -5,6 +5,7 @@ import io
 import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +28,8 @@ _SUFFIXES = tuple(suffix for suffix, name in Image.registered_extensions().items
 _AT_ONCE = 4
 _MOST_BYTES = 2**30
 _MOST_NAMED = 100
+_OVERSHOOT = 0.25
+"""Resampling leaves floats beyond black and white, by up to this share."""
 
 
 class DamagedImagesError(InputError):
@@ -39,19 +42,25 @@ def is_image_name(name: str) -> bool:
 
 def plain(picture: Image.Image) -> Image.Image:
     """8-bit grey or RGB, with any transparency on white."""
-    if picture.mode == "I" and np.asarray(picture).max() <= 255:
-        picture = picture.convert("L")
-    elif picture.mode.startswith("I"):
-        deep = np.asarray(picture)
-        levels = np.rint(deep.clip(0, 65535) / np.float32(257)).astype(np.uint8)
-        levels[deep == picture.info.get("transparency")] = 255
-        picture = Image.fromarray(levels)
-    elif picture.mode == "F" and np.asarray(picture).max() <= 1:
-        picture = picture.point(lambda value: value * 255 + 0.5)
-    mode = "L" if picture.mode in ("1", "L", "LA", "F") else "RGB"
+    picture = _eight_bit(picture) if picture.mode.startswith(("I", "F")) else picture
+    mode = "L" if picture.mode in ("1", "L", "LA") else "RGB"
     if picture.has_transparency_data:
         picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
     return picture if picture.mode == mode else picture.convert(mode)
+
+
+def _eight_bit(picture: Image.Image) -> Image.Image:
+    """Pixels of 32 bits do not say what white is, so it is the first usual value that holds them."""
+    deep = np.asarray(picture)
+    whites = {"F": (1, 255, 65535), "I": (255, 65535) if picture.format != "PPM" else (65535,)}
+    low, high = float(deep.min()), float(deep.max())
+    overshoot = _OVERSHOOT if picture.mode == "F" else 0
+    for white in whites.get(picture.mode, (65535,)):
+        if -overshoot * high <= low and high <= (1 + overshoot) * white:
+            levels = np.rint(deep.clip(0, white) / np.float32(white / 255)).astype(np.uint8)
+            levels[deep == picture.info.get("transparency")] = 255
+            return Image.fromarray(levels)
+    raise InputError(f"Pixels range from {low:g} to {high:g}: save the image with 8 or 16 bits.")
 
 
 def read_files(files: Sequence[Path]) -> Iterator[Item]:
@@ -73,7 +82,11 @@ def _read_file(file: Path) -> Item | str:
         if file.stat().st_size > _MOST_BYTES:
             return f"{file} (over the limit of {_MOST_BYTES >> 30} GB)"
         content = file.read_bytes()
-        picture = ImageOps.exif_transpose(Image.open(io.BytesIO(content), formats=_FORMATS))
+        picture = Image.open(io.BytesIO(content), formats=_FORMATS)
+        picture.load()
+        # Viewers pass over damaged EXIF. Pillow turns the picture first, and may then fail to write the tags back.
+        with suppress(Exception):
+            ImageOps.exif_transpose(picture, in_place=True)
         return Item(hashlib.sha256(content).digest(), plain(picture))
     except UnidentifiedImageError:
         return f"{file} (not an image)"

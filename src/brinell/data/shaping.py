@@ -12,6 +12,8 @@ from torch.nn import functional
 from brinell.core.batch import to_bytes
 from brinell.errors import InputError
 
+_MOST_ELONGATED = 1000
+
 
 def shape_of(image: Image.Image | Tensor) -> tuple[int, int, int]:
     if isinstance(image, Image.Image):
@@ -35,6 +37,11 @@ class Shaping:
             fits = self.resize_pictures or shape[1:] == self.size
         else:
             fits = self.resize_arrays or shape == wanted
+        # A model's own resize sets the shorter side, and keeps the proportions.
+        if self.fit and max(shape[1:]) > _MOST_ELONGATED * min(shape[1:]):
+            raise InputError(
+                f"{name} is {_describe(shape)}, too long a strip for the model's resize: crop or remove it."
+            )
         if not fits:
             raise InputError(
                 f"{name} is {_describe(shape)} but the model is run on {_describe(wanted)}: "
@@ -48,7 +55,8 @@ class Shaping:
             if image.shape[0] == self.channels and not self.fit:
                 return functional.interpolate(image[None], self.size, mode="bilinear", antialias=True)[0].clamp(0, 1)
             image = Image.fromarray(to_bytes(image))
-        picture = image.convert("L" if self.channels == 1 else "RGB")
+        mode = "L" if self.channels == 1 else "RGB"
+        picture = image if image.mode == mode else image.convert(mode)
         picture = self.fit(picture) if self.fit else picture.resize(self.size[::-1], Image.Resampling.BILINEAR)
         return torch.tensor(np.atleast_3d(np.asarray(picture))).permute(2, 0, 1) / 255
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
 
-from brinell.data.text import SEPARATORS, Row, read_text, table_rows
+from brinell.data.text import SEPARATORS, Row, read_text, refuse_open_quote, table_rows
 from brinell.errors import InputError, first_line, some
 
 MOST_MEGABYTES, MOST_CELLS = 20, 2_000_000
@@ -28,7 +28,9 @@ def read_sheet(file: Path, fit: Callable[[list[Row]], int], sheet: str, encoding
         return _one_sheet(_workbook(file), fit, sheet, file)
     text = read_text(file, encoding)
     separator = max(SEPARATORS, key=lambda mark: fit([*itertools.islice(table_rows(text, mark, file), TOP_ROWS)]))
-    return [*_limited(table_rows(text, separator, file), file)]
+    rows = [*_limited(table_rows(text, separator, file), file)]
+    refuse_open_quote(rows, separator, lambda cells: fit([(0, cells)]) > 1, file)
+    return rows
 
 
 def _limited(rows: Iterable[Row], file: Path) -> Iterator[Row]:

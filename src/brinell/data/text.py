@@ -2,7 +2,8 @@
 
 import csv
 import io
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from brinell.errors import InputError, first_line
@@ -18,7 +19,9 @@ def read_text(file: Path, encoding: str) -> str:
     try:
         if file.stat().st_size > _MOST_BYTES:
             raise InputError(f"{file} is larger than {_MOST_BYTES >> 20} MB: split it.")
-        return file.read_text(encoding=encoding).removeprefix("\N{ZERO WIDTH NO-BREAK SPACE}")
+        if "\0" in (text := file.read_text(encoding=encoding)):
+            raise UnicodeError
+        return text.removeprefix("\N{ZERO WIDTH NO-BREAK SPACE}")
     except UnicodeError:
         raise InputError(
             f"{file} is not {encoding} text: name its encoding, such as --encoding cp1252 for Excel's CSV or "
@@ -37,3 +40,15 @@ def table_rows(text: str, separator: str, file: Path) -> Iterator[Row]:
                 yield reader.line_num, stripped
     except csv.Error as error:
         raise InputError(f"{file} is not a valid table ({first_line(error)}): check its quotes.") from None
+
+
+def refuse_open_quote(rows: list[Row], separator: str, is_row: Callable[[list[str]], bool], file: Path) -> None:
+    """A stray quote makes the rows after it part of one cell, and they would be lost without a word."""
+    for first, *later in (cell.split("\n") for _, cells in rows for cell in cells if "\n" in cell):
+        if any(is_row([part.strip() for part in line.split(separator)]) for line in later):
+            raise InputError(f"{file} has a quote before {first[:60]!r} that its row does not close: remove it.")
+
+
+def as_number(cell: str) -> float | None:
+    """Also as a spreadsheet writes it: 7.0, 7,0 or 7.00E+00."""
+    return float(cell.replace(",", ".")) if re.fullmatch(r"[-+]?\d+([.,]\d+)?([Ee][-+]\d+)?", cell) else None
