@@ -12,6 +12,7 @@ import pytest
 from PIL import Image
 
 import brinell
+from brinell.cli.main import main
 from brinell.config import make_config
 from brinell.data.classes import read_classes
 from brinell.data.pictures import read_files
@@ -38,11 +39,47 @@ def test_settings_as_people_save_them(tmp_path):
         ("Release settings\nseed = 1\n", "title .* 'Release settings'"),
         ('only = ["natural"; "ood"]\n', "commas"),
         ("seed = 1\neps = 8/255", "fractions in quotes"),
+        ("exposure = \u201cpublic\u201d", "plain quote"),
+        ("seed = 1\nSeed = 2", "one setting twice"),
+        ('eps = ["0,01", "0,02"]', "decimal comma"),
+        ('norm = "l2"\neps = "0,5"', "decimal comma"),
+        ('out = "runs/v1"', "on the command line"),
     ],
 )
 def test_settings_that_are_not_toml_name_the_cause(tmp_path, text, cause):
     with pytest.raises(brinell.InputError, match=cause):
         settings(tmp_path, text)
+
+
+def test_only_files_are_taken_from_the_settings_folder(tmp_path):
+    names = [f"class number {number}" for number in range(40)]
+    config = settings(tmp_path, f'surrogate = ["a.ts", "b.ONNX", "hf:c/d.pt"]\nclasses = "{",".join(names)}"')
+    assert config.surrogate == (str(tmp_path / "a.ts"), str(tmp_path / "b.ONNX"), "hf:c/d.pt")
+    assert read_classes(config.classes, 40) == tuple(names)
+
+
+def test_one_settings_file_serves_any_only_and_flags_that_do_nothing_are_named(cli, linear, save_factory, save_folders):
+    folder = save_folders(linear, ["0", "1", "2"])
+    (folder.parent / "brinell.toml").write_text("certify = true\nreject = 0.1")
+    arguments = [
+        "check",
+        *save_factory(linear),
+        folder,
+        "--config",
+        folder.parent / "brinell.toml",
+        "--only",
+        "natural",
+    ]
+    status, _, errors = cli(*arguments, "--eps", "1/255", "--ood", "nowhere", "--corruptions", "jpeg")
+    assert (status, errors) == (0, "brinell: Not used, as --only leaves out their test: --eps, --ood.\n")
+    assert make_config({"only": "adversarial"}, folder.parent / "brinell.toml").certification == "bounds"
+
+
+def test_a_log_in_a_local_encoding_takes_any_class_name(linear, save_factory, save_folders, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(log := io.BytesIO(), "cp1252", write_through=True))
+    arguments = ["check", *save_factory(linear), save_folders(linear, ["0", "1", "2"]), "--classes", "猫,b,c"]
+    assert main([*map(str, arguments)]) == 0
+    assert b"\\u732b" in log.getvalue()
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
@@ -86,6 +123,33 @@ def test_a_transparent_shade_of_a_16_bit_image_is_white(tmp_path):
     Image.fromarray(np.array([[257, 514]], np.uint16)).save(tmp_path / "deep.png", transparency=257)
     (item,) = read_files([tmp_path / "deep.png"])
     assert np.asarray(item.image).tolist() == [[255, 2]]
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "levels"),
+    [
+        ("dark.pgm", np.uint16([0, 128, 255]), [0, 0, 1]),
+        ("whole.tif", np.int32([0, 128, 255]), [0, 128, 255]),
+        ("ringing.tif", np.float32([-0.01, 0.2, 1.01]), [0, 51, 255]),
+        ("deep.tif", np.float32([0, 257 * 128, 65535]), [0, 128, 255]),
+        ("signed.tif", np.int32([-1000, 0, 400]), None),
+        ("deeper.tif", np.int32([0, 1, 70000]), None),
+    ],
+)
+def test_deep_pixels_are_scaled_or_refused_and_never_clipped(tmp_path, name, values, levels):
+    Image.fromarray(values[None]).save(tmp_path / name)
+    if levels:
+        assert [np.asarray(item.image).tolist() for item in read_files([tmp_path / name])] == [[levels]]
+    else:
+        with pytest.raises(brinell.InputError, match=f"range from {values[0]} to {values[-1]}"):
+            [*read_files([tmp_path / name])]
+
+
+def test_a_photo_with_a_damaged_exif_tag_is_still_turned(tmp_path):
+    # Orientation 6, and text where the resolution should be a fraction.
+    tags = struct.pack("<HHII", 0x0112, 3, 1, 6) + struct.pack("<HHI4s", 0x011A, 2, 3, b"72")
+    Image.new("L", (2, 1)).save(tmp_path / "odd.jpg", exif=b"Exif\0\0II*\0\x08\0\0\0\x02\0" + tags + bytes(4))
+    assert [item.image.size for item in read_files([tmp_path / "odd.jpg"])] == [(1, 2)]
 
 
 def test_every_damaged_image_is_named(linear, save_folders):

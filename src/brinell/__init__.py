@@ -50,11 +50,16 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def _load(name: str) -> Any:
     # Importing torch takes seconds, which --help and report should not wait for.
     if name not in __all__:
         raise AttributeError(f"module 'brinell' has no attribute {name!r}")
     return getattr(import_module(f"brinell.api.{_HOMES.get(name, name)}"), name)
+
+
+# Hidden from type checkers, which would otherwise accept any misspelt name.
+if not TYPE_CHECKING:
+    __getattr__ = _load
 
 
 def __dir__() -> list[str]:

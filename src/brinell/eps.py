@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import re
 from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 
@@ -95,6 +96,8 @@ def parse_grid(values: Any, norm: str = "linf") -> tuple[float, ...]:
 
 def _split(radii: str) -> list[str]:
     """Where semicolons part the radii, a comma is a decimal mark."""
+    if ";" not in radii and re.search(r"^0,\d+$|,0\d", radii.strip()):
+        raise InputError(f"eps {radii} seems to have a decimal comma: write 0.5 for a half, or 0;5 for two radii.")
     return radii.replace(",", ".").split(";") if ";" in radii else radii.split(",")
 
 

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from brinell.config import Config
 from brinell.config.cases import ReplayOptions
-from brinell.config.fields import Flag, Options
+from brinell.config.fields import Flag, Options, flag_of
 from brinell.config.gate import REPORT_OPTIONS
 from brinell.config.harden import HardenOptions
 from brinell.errors import InputError
@@ -75,11 +75,10 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_options(parser: argparse.ArgumentParser, kind: type[Options], only: Sequence[str] = ()) -> None:
-    """A name's last underscore, as in from_, is left out of its flag."""
     parser.add_argument("--config", metavar="FILE", help="A TOML file of these options. Flags override it.")
     for name in only or kind.model_fields:
         field = kind.model_fields[name]
-        flag, typed = "--" + name.rstrip("_").replace("_", "-"), Flag.of(field)
+        flag, typed = flag_of(name), Flag.of(field)
         text = (field.description or "").replace("%", "%%")
         if field.annotation is bool:
             parser.add_argument(flag, dest=name, action="store_true", default=None, help=text)

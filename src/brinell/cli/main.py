@@ -1,5 +1,6 @@
 """Run a command, and turn its end into an exit status."""
 
+import io
 import signal
 import sqlite3
 import sys
@@ -10,12 +11,19 @@ from importlib import import_module
 
 from brinell.cli.arguments import make_parser
 from brinell.cli.status import BAD_INPUT, INCONCLUSIVE, INTERRUPTED
+from brinell.config import unused_options
+from brinell.config.fields import flag_of
 from brinell.errors import InputError, printable
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A log may be in an encoding that lacks the letters of a class name.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         options = vars(make_parser().parse_args(arguments))
+        if unused := unused_options(options):
+            _tell(f"Not used, as --only leaves out their test: {', '.join(map(flag_of, unused))}.")
         with _stopping_on_sigterm():
             status: int = import_module(f"brinell.cli.commands.{options.pop('command')}").run(**options)
         return status
@@ -52,7 +60,11 @@ def _stopping_on_sigterm() -> Iterator[None]:
 
 
 def _fail(message: str, status: int) -> int:
+    _tell(message)
+    return status
+
+
+def _tell(message: str) -> None:
     # Standard error may be a file on the disk that is full.
     with suppress(OSError):
         print(f"brinell: {printable(message)}", file=sys.stderr)
-    return status

@@ -32,6 +32,11 @@ class Flag:
         return next((mark for mark in field.metadata if isinstance(mark, cls)), cls())
 
 
+def flag_of(option: str | None) -> str:
+    """A name's last underscore, as in from_, is left out."""
+    return f"--{option}".rstrip("_").replace("_", "-")
+
+
 def as_list(value: Any) -> Any:
     """Accept "a,b", one value or a list."""
     if isinstance(value, str):

@@ -7,15 +7,11 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, NonNegativeInt, ValidationInfo
 
-from brinell.config.fields import COUNT, SHARE, Flag, Options, several
+from brinell.config.fields import COUNT, SHARE, Flag, Options, flag_of, several
 from brinell.errors import InputError
 
 Placed = tuple[tuple[str, float], ...]
 """Limits, each with the eps, kind or set that it is for. That is empty where none was named."""
-
-
-def flag_of(option: str | None) -> str:
-    return f"--{option}".replace("_", "-")
 
 
 def _number(value: Any) -> float:

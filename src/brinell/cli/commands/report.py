@@ -5,7 +5,7 @@ from typing import Any
 
 import brinell
 from brinell.cli.outcome import conclude
-from brinell.config.gate import flag_of
+from brinell.config.fields import flag_of
 from brinell.report.files import withdraw_pass
 from brinell.store.amendments import read_amendments
 
