@@ -1,6 +1,9 @@
 """Hub models are built with random weights here, so that nothing is downloaded."""
 
+import argparse
 import os
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +17,7 @@ from PIL import Image
 import brinell
 from brinell.config import Config
 from brinell.evaluation.setup import set_up
+from brinell.models.load import load_network
 
 
 @pytest.fixture
@@ -49,15 +53,45 @@ def test_torchvision_matches_its_own_pipeline(tmp_path, photo):
     assert names[:2] == ("tench", "goldfish")
 
 
-def test_hugging_face_matches_its_own_pipeline(tmp_path, photo):
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        ("ConvNext", {"size": {"shortest_edge": 64}, "image_mean": [0.4, 0.5, 0.6]}),
+        # This one normalises twice, and the next swaps the channels.
+        ("EfficientNet", {"size": {"height": 32, "width": 32}, "include_top": True}),
+        ("MobileViT", {"size": {"shortest_edge": 40}, "crop_size": {"height": 32, "width": 32}}),
+    ],
+)
+def test_hugging_face_matches_its_own_pipeline(tmp_path, photo, kind, settings):
     config = transformers.ResNetConfig(hidden_sizes=[8], depths=[1], embedding_size=8, id2label={0: "b", 1: "a"})
     model = transformers.ResNetForImageClassification(config).eval()
-    processor = transformers.ConvNextImageProcessor(size={"shortest_edge": 64}, image_mean=[0.4, 0.5, 0.6])
-    for part in (model, processor):
-        part.save_pretrained(tmp_path / "net")
-    logits, names = logits_and_classes(f"hf:{tmp_path / 'net'}", tmp_path)
+    processor = getattr(transformers, f"{kind}ImageProcessor")(**settings)
+    model.save_pretrained(folder := tmp_path / "net")
+    with pytest.raises(brinell.InputError, match="add the processor"):
+        load_network(f"hf:{folder}", Config())
+    processor.save_pretrained(folder)
+    with pytest.raises(brinell.InputError, match="give hf:"):
+        load_network(folder, Config())
+    logits, names = logits_and_classes(f"hf:{folder}", tmp_path)
     assert torch.allclose(logits, model(**processor(photo, return_tensors="pt")).logits, atol=1e-4)
     assert names == ("b", "a")
+    fit = load_network(f"hf:{folder}", Config()).fit
+    assert fit(Image.new("RGB", (50, 50), (200, 100, 20))).getpixel((0, 0)) == (200, 100, 20)
+
+
+@pytest.mark.parametrize(
+    ("name", "missing", "command"),
+    [
+        ("timm:test_resnet", "timm", "timm torchvision"),
+        ("hf:a/b", "transformers", "transformers torchvision"),
+        ("hf:a/b", "torchvision", "transformers torchvision"),
+        ("torchvision:resnet18", "torchvision", "torchvision"),
+    ],
+)
+def test_a_missing_package_names_the_install_command(monkeypatch, name, missing, command):
+    monkeypatch.setitem(sys.modules, missing, None)
+    with pytest.raises(brinell.InputError, match=rf"run pip install {command}\.$"):
+        load_network(name, Config())
 
 
 def test_a_backbone_without_a_head_is_refused(tmp_path, photo):
@@ -80,11 +114,68 @@ def test_a_weights_file_runs_no_code(tmp_path, linear, save_factory):
     assert not (tmp_path / "ran").exists()
 
 
-def test_weights_of_another_model_are_refused(linear, save_factory):
+class AttributeDict(dict):
+    """Lightning has one."""
+
+
+class Trap:
+    def __reduce__(self):
+        return exec, ("raise SystemExit",)
+
+
+def under(prefix, state):
+    return {prefix + key: value for key, value in state.items()}
+
+
+CHECKPOINTS = {
+    "Lightning": lambda state: {
+        "state_dict": under("backbone.", state) | {"criterion.weight": torch.ones(3)},
+        "hyper_parameters": AttributeDict(rate=0.1, folder=Path("photos")),
+    },
+    "timm": lambda state: {
+        "state_dict_ema": {key: -value for key, value in state.items()},
+        "state_dict": state,
+        "args": argparse.Namespace(rate=0.1),
+    },
+    "by hand": lambda state: {
+        "best": under("module._orig_mod.", state),
+        "loss": torch.tensor(0.1),
+        "accuracy": np.float64(0.9),
+        "confusion": np.eye(3),
+    },
+    "with code": lambda state: {"model": state, "more": Trap()},
+}
+
+
+@pytest.mark.parametrize("form", CHECKPOINTS)
+def test_weights_are_found_in_a_training_checkpoint(linear, save_factory, form):
     name, _, weights = save_factory(linear)
-    torch.save({"1.weight": linear.weight}, weights)
-    with pytest.raises(brinell.InputError, match=r"does not fit the model .*1\.bias"):
-        brinell.check(name, linear.data, weights=weights)
+    torch.save(CHECKPOINTS[form](torch.load(weights)), weights)
+    network = load_network(name, Config(weights=weights, device="cpu"))
+    assert torch.allclose(network.forward(linear.images), linear(linear.images), atol=1e-4)
+    assert network.name == "net.py:build with net.pt"
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda state: {"1.weight": state["1.weight"]}, r"does not fit the model .*1\.bias"),
+        (lambda state: under("backbone.", state) | under("head.", {"bias": torch.ones(3)}), r"does not fit .*head"),
+        (lambda state: {"teacher": state, "student": state}, r"several state dicts \(teacher, student\)"),
+        (lambda _: {"model": torch.nn.Linear(2, 2)}, "not a plain state dict"),
+    ],
+)
+def test_weights_of_another_model_are_refused(linear, save_factory, change, words):
+    name, _, weights = save_factory(linear)
+    torch.save(change(torch.load(weights)), weights)
+    with pytest.raises(brinell.InputError, match=words):
+        load_network(name, Config(weights=weights))
+
+
+@pytest.mark.parametrize("name", ["net.onnx", "net.pt", "http://127.0.0.1/predict"])
+def test_weights_are_refused_for_a_model_that_has_its_own(name):
+    with pytest.raises(brinell.InputError, match="leave out --weights"):
+        load_network(name, Config(weights="w.pt"))
 
 
 def test_a_factory_inside_a_package(tmp_path, linear):

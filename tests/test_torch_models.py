@@ -133,6 +133,18 @@ def test_mean_and_std_are_part_of_the_model(linear):
     assert result.robust().tolist() == linear.survivors
 
 
+def test_a_forgotten_normalisation_stops_the_run_and_a_weak_model_does_not():
+    model = Linear(classes=10, count=100)
+    mean, std = (torch.tensor(values).view(3, 1, 1) for values in ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)))
+    bare = lambda x: model(x * std + mean)  # noqa: E731
+    with pytest.raises(brinell.InputError, match=r"of 64 .* but on 64 .* --mean 0.485,0.456,0.406 --std 0.229"):
+        brinell.check(bare, model.data)
+    found = brinell.check(bare, model.data, mean=mean.flatten().tolist(), std=std.flatten().tolist())
+    assert found.correct == found.tried
+    half_wrong = (model.labels + torch.arange(100) % 2) % 10
+    assert brinell.check(model, (model.images, half_wrong)).correct == 50
+
+
 def test_nan_is_never_right(linear):
     position = int((linear.labels == 0).nonzero()[0])
 
@@ -222,6 +234,7 @@ class Sigmoid(nn.Module):
     "pack",
     [
         torch.jit.trace,
+        lambda model, x: nn.Sequential(torch.jit.trace(model, x)),
         lambda model, x: torch.jit.freeze(torch.jit.trace(model.eval(), x)),
         lambda model, x: torch.export.export(model, (x,), dynamic_shapes=({0: torch.export.Dim("n")},)).module(),
         lambda model, _: lambda x: torch.cat([1 - model(x), model(x)], 1),

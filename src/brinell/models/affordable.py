@@ -17,9 +17,4 @@ def affordable(service: "Service", wanted: int, images: int, other_queries: int)
 
 def as_first_planned(service: "Service", test_set: str, queries: int) -> int:
     """A run that is resumed with a larger budget must keep the limit that it began with."""
-    execute = service.ledger.connection.execute
-    execute("CREATE TABLE IF NOT EXISTS limits (test_set TEXT PRIMARY KEY, queries INTEGER)")
-    if not service.resumes:
-        execute("DELETE FROM limits WHERE test_set = ?", [test_set])
-    execute("INSERT OR IGNORE INTO limits VALUES (?, ?)", [test_set, queries])
-    return int(execute("SELECT queries FROM limits WHERE test_set = ?", [test_set]).fetchone()[0])
+    return service.ledger.limit(test_set, queries, keep_earlier=service.resumes)

@@ -9,18 +9,23 @@ from typing import Any
 
 import torch
 from PIL import Image
+from torch import Tensor, nn
 
 from brinell.errors import InputError, first_line
-from brinell.models.factory import load_weights, read_weights
+from brinell.models.factory import load_weights, read_weights, unwrapped
 from brinell.models.network import Network
 
 
 @contextmanager
 def _hub(prefix: str, name: str, package: str) -> Iterator[Any]:
+    """Each of them resizes photos with torchvision."""
+    needed = dict.fromkeys([package, "torchvision"])
     try:
-        library = importlib.import_module(package)
-    except ImportError:
-        raise InputError(f"{prefix}: models need {package}: run pip install {package} torchvision.") from None
+        library, *_ = map(importlib.import_module, needed)
+    except ImportError as error:
+        raise InputError(
+            f"{prefix}: models need {' and '.join(needed)} ({first_line(error)}): run pip install {' '.join(needed)}."
+        ) from None
     try:
         # Building a network draws its initial weights.
         with torch.random.fork_rng([]):
@@ -33,13 +38,13 @@ def _hub(prefix: str, name: str, package: str) -> Iterator[Any]:
         ) from error
 
 
-def _with_weights(build: Callable[..., Any], weights: Path) -> Any:
+def _with_weights(build: Callable[..., Any], file: Path) -> Any:
     """Build an architecture with as many classes as the checkpoint's head has, and load it."""
-    model = build()
+    state, model = read_weights(file), build()
     head, last = [*model.named_parameters()][-1]
-    count = next((len(tensor) for key, tensor in read_weights(weights).items() if key.endswith(head)), len(last))
+    count = len(unwrapped(state, model).get(head, last))
     model = model if count == len(last) else build(num_classes=count)
-    load_weights(model, weights)
+    load_weights(model, state, file)
     return model
 
 
@@ -100,6 +105,8 @@ def load_hugging_face(name: str, weights: Path | None, device: torch.device) -> 
     """NAME is a repository, or a folder written by save_pretrained."""
     if weights:
         raise InputError("hf: models take no --weights: pass the folder of save_pretrained as hf:FOLDER.")
+    if Path(name, "config.json").is_file() and not _has_processor(Path(name)):
+        raise InputError(f"{name} does not say how photos are prepared: add the processor with its save_pretrained.")
     with _hub("hf", name, "transformers") as transformers:
         model, loading = transformers.AutoModelForImageClassification.from_pretrained(
             name, trust_remote_code=False, output_loading_info=True
@@ -107,22 +114,27 @@ def load_hugging_face(name: str, weights: Path | None, device: torch.device) -> 
         processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
     if loading["missing_keys"]:
         raise InputError(f"hf:{name} has no trained classification head: choose an image classifier.")
+    # The swap to BGR moves into the model, so that corruptions and the report get true colours.
+    if swaps := getattr(processor, "do_flip_channel_order", False):
+        model.register_forward_pre_hook(_to_bgr)
+
+    def processed(picture: Image.Image) -> Tensor:
+        pixels: Tensor = processor(picture, return_tensors="pt")["pixel_values"][0].double()
+        return pixels.flip(0) if swaps else pixels
+
+    # Processors differ in their arithmetic and in what can be switched off, so it is read off black and white.
+    black, white = (processed(Image.new("RGB", (256, 256), colour)) for colour in ("black", "white"))
+    low, gain = black.mean((1, 2)), (white - black).mean((1, 2))
 
     def fit(picture: Image.Image) -> Image.Image:
-        pixels = processor(picture, do_rescale=False, do_normalize=False, return_tensors="pt")["pixel_values"]
-        return Image.fromarray(pixels[0].float().round().clamp(0, 255).byte().permute(1, 2, 0).numpy())
+        levels = (processed(picture).permute(1, 2, 0) - low) / gain * 255
+        return Image.fromarray(levels.round().clamp(0, 255).byte().numpy())
 
-    # Processors differ in their arithmetic, so it is read off black and white pictures.
-    black, white = (
-        processor(Image.new("RGB", (256, 256), colour), return_tensors="pt")["pixel_values"][0]
-        for colour in ("black", "white")
-    )
-    low, gain = black.double().mean((1, 2)), (white - black).double().mean((1, 2))
     return Network(
         f"hf:{name}",
         model,
         device,
-        size=tuple(black.shape[1:]),
+        size=(black.shape[1], black.shape[2]),
         channels=3,
         fit=fit,
         fit_text=f"resized by the model's {type(processor).__name__}",
@@ -130,6 +142,15 @@ def load_hugging_face(name: str, weights: Path | None, device: torch.device) -> 
         std=tuple((1 / gain).round(decimals=6).tolist()),
         classes=tuple(label for _, label in sorted(model.config.id2label.items())),
     )
+
+
+def _has_processor(folder: Path) -> bool:
+    """A timm model's config describes its own."""
+    return any(folder.glob("*processor_config.json")) or b"pretrained_cfg" in (folder / "config.json").read_bytes()
+
+
+def _to_bgr(_model: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    return tuple(images.flip(1) for images in inputs)
 
 
 HUBS: dict[str, Callable[[str, Path | None, torch.device], Network]] = {

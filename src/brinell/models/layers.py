@@ -8,11 +8,9 @@ from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor, nn
 from torch.jit import ScriptModule
-from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from brinell.errors import InputError, some
-from brinell.models.calls import Call, tensors_in
+from brinell.models.calls import Call, is_scripted, tensors_in, watching
 
 LAST_LAYERS = 4
 """How far from the end the layer that makes the logits is looked for: a model may have other heads."""
@@ -53,7 +51,7 @@ def as_matrix(weight: Tensor) -> Tensor | None:
 class TorchLayers:
     def __init__(self, modules: Sequence[nn.Module]) -> None:
         parts = [entry for module in modules for entry in module.named_modules()]
-        self._scripted = any(isinstance(part, ScriptModule) for _, part in parts)
+        self._scripted = is_scripted(modules)
         # TorchScript runs no hooks.
         self._parts = {name: part for name, part in parts if name and not isinstance(part, ScriptModule)}
         self._owners = {id(weight): name for name, part in parts for weight in part.parameters(recurse=False)}
@@ -80,11 +78,10 @@ class TorchLayers:
     @contextmanager
     def _watch_linear(self, back: int) -> Iterator[list[Layer]]:
         seen: list[Layer] = []
-        mode: Callable[[], _InPython | _InTorchScript] = _InTorchScript if self._scripted else _InPython
-        with (watcher := mode()):
-            watcher.calls = deque(maxlen=back)
+        calls = deque[Call](maxlen=back)
+        with watching(lambda call, _: calls.append(call) if _as_linear(call) else None, scripted=self._scripted):
             yield seen
-        if len(watcher.calls) == back and (layer := _as_linear(call := watcher.calls[0])):
+        if len(calls) == back and (layer := _as_linear(call := calls[0])):
             names = [self._owners.get(id(tensor)) for tensor in call.tensors]
             seen.append(layer._replace(name=next(filter(None, names), layer.name)))
 
@@ -99,20 +96,3 @@ def _as_linear(call: Call) -> Layer | None:
         return Layer(name, inputs, weight.reshape(len(weight), -1).T, bias) if weight.ndim <= 2 else None
     matrix = as_matrix(tensors[1]) if call.name in ("linear", "conv1d", "conv2d", "convolution") else None
     return None if matrix is None else Layer(name, tensors[0], matrix, tensors[2] if len(tensors) > 2 else None)
-
-
-class _LastLinear:
-    calls: deque[Call]
-
-    def _watch(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
-        if _as_linear(call := Call(func, args, kwargs)):
-            self.calls.append(call)
-        return func(*args, **(kwargs or {}))
-
-
-class _InPython(_LastLinear, TorchFunctionMode):
-    __torch_function__ = _LastLinear._watch
-
-
-class _InTorchScript(_LastLinear, TorchDispatchMode):
-    __torch_dispatch__ = _LastLinear._watch

@@ -10,12 +10,13 @@ import torch
 from torch import nn
 
 from brinell.config import Config
+from brinell.config.fields import WHOLE_SUFFIXES
 from brinell.errors import InputError, first_line
-from brinell.models.factory import call_factory, load_weights
+from brinell.models.factory import call_factory, load_weights, read_weights
 from brinell.models.hubs import HUBS
 from brinell.models.network import Network
 from brinell.models.preprocess import load_preprocess
-from brinell.models.whole_file import WHOLE_SUFFIXES, load_whole
+from brinell.models.whole_file import load_whole
 
 _FORMS = "net.onnx, timm:NAME, hf:NAME, torchvision:NAME, a URL, or file.py:factory with --weights FILE"
 
@@ -27,11 +28,11 @@ def load_network(model: Any, config: Config, home: torch.device | None = None, f
     """
     if isinstance(model, Network) and model.service:
         return dataclasses.replace(model)
+    if config.weights and isinstance(model, str | Path) and _holds_weights(str(model)):
+        raise InputError("A model file or a URL has its own weights: leave out --weights.")
     if isinstance(model, str) and "://" in model:
         from brinell.models.served.prepare import served_network  # noqa: PLC0415 - httpx2 is slow to import
 
-        if config.weights:
-            raise InputError("A model behind a URL has its own weights: leave out --weights.")
         network = served_network(model, config, choose_device(config.device or "cpu"), folder)
     elif isinstance(model, str | Path):
         network = _load_named(str(model), config, choose_device(config.device))
@@ -63,6 +64,10 @@ def choose_device(name: str | None) -> torch.device:
     return torch.device("cuda", torch.cuda.current_device() if device.index is None else device.index)
 
 
+def _holds_weights(name: str) -> bool:
+    return "://" in name or name.lower().endswith((".onnx", *WHOLE_SUFFIXES))
+
+
 def _load_named(name: str, config: Config, device: torch.device) -> Network:
     prefix, _, rest = name.partition(":")
     file, _, factory = name.rpartition(":")
@@ -70,22 +75,22 @@ def _load_named(name: str, config: Config, device: torch.device) -> Network:
         from brinell.models.onnx_file import load_onnx  # noqa: PLC0415 - onnx is slow to import
         from brinell.models.onnx_front import with_front  # noqa: PLC0415
 
-        if config.weights:
-            raise InputError("An ONNX file holds its own weights: leave out --weights.")
         return with_front(load_onnx(Path(name), device), Path(name), config)
     if prefix in HUBS:
         network = HUBS[prefix](rest, config.weights, device)
     elif name.lower().endswith(WHOLE_SUFFIXES):
-        if config.weights:
-            raise InputError(f"{name} holds its own weights: leave out --weights.")
         network = load_whole(Path(name), trusted=config.trust)
     elif file.endswith(".py"):
         built = call_factory(Path(file), factory)
         if config.weights:
-            load_weights(built, config.weights)
+            load_weights(built, read_weights(config.weights), config.weights)
         network = Network(f"{Path(file).name}:{factory}", built, device, source=[Path(file).read_bytes()])
+    elif Path(name, "config.json").is_file():
+        raise InputError(f"{name} is a folder: if save_pretrained wrote it, give hf:{name}.")
     else:
         raise InputError(f"Cannot tell what kind of model {name!r} is: give {_FORMS}.")
+    if config.weights:
+        network.name += f" with {config.weights.name}"
     if isinstance(network.forward, nn.Module):
         network.forward.to(device)
     else:

@@ -40,6 +40,8 @@ class Network:
     classes: tuple[str, ...] | None = None
     class_ids: tuple[str, ...] | None = None
     """Other names for the same classes, such as WordNet ids."""
+    notes: dict[str, str] = field(default_factory=dict)
+    """An ONNX file's metadata."""
     stripped: str | None = None
     """The last operator, if the loader took it off: Softmax, LogSoftmax or Sigmoid."""
     eight_bit: bool = False

@@ -15,6 +15,7 @@ from torch import Tensor
 from brinell.errors import InputError, first_line
 from brinell.models.network import Network, RawForward
 from brinell.models.onnx_float import is_quantised
+from brinell.models.onnx_front import notes_of
 from brinell.models.onnx_gradients import convert
 from brinell.models.onnx_layers import OnnxLayers
 
@@ -79,6 +80,7 @@ def load_onnx(file: Path, device: torch.device) -> Network:
         size=shape.size,
         channels=shape.channels,
         classes=_class_names(graph),
+        notes=notes_of(graph),
         stripped=stripped,
         eight_bit=shape.dtype == torch.uint8,
         quantised=is_quantised(graph),

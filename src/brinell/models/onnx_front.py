@@ -56,22 +56,26 @@ class Front(BaseModel):
 
     @classmethod
     def of(cls, graph: onnx.ModelProto) -> Self:
+        return cls.among(notes_of(graph))
+
+    @classmethod
+    def among(cls, notes: dict[str, str]) -> Self:
         try:
-            return cls.model_validate_json(_notes(graph).get(_KEY, "{}"))
+            return cls.model_validate_json(notes.get(_KEY, "{}"))
         except ValidationError:
             raise InputError(f"The ONNX file's note {_KEY} is damaged: write the file again.") from None
 
     def note_in(self, graph: onnx.ModelProto) -> None:
-        onnx.helper.set_model_props(graph, _notes(graph) | {_KEY: self.model_dump_json()})
+        onnx.helper.set_model_props(graph, notes_of(graph) | {_KEY: self.model_dump_json()})
 
 
-def _notes(graph: onnx.ModelProto) -> dict[str, str]:
+def notes_of(graph: onnx.ModelProto) -> dict[str, str]:
     return {entry.key: entry.value for entry in graph.metadata_props}
 
 
 def with_front(network: Network, file: Path, options: ModelOptions) -> Network:
     """Refuse options that would make it another model than the one that was trained."""
-    front = Front.of(onnx.load(file, format="protobuf", load_external_data=False))
+    front = Front.among(network.notes)
     if front.normalised and (options.mean or options.std):
         raise InputError(f"{file} normalises its images itself: leave out --mean and --std.")
     if front.preprocess and options.preprocess is None:

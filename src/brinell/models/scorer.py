@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from brinell.config import OutputKind
 from brinell.core.model import Forward
 from brinell.errors import InputError
+from brinell.models.calls import is_scripted
 from brinell.models.network import Network, RawForward
 from brinell.models.outputs import as_logits, kind_of, pick_scores
 from brinell.models.squash import watch_squash
@@ -29,7 +30,7 @@ class Scorer:
 
     @property
     def scripted(self) -> bool:
-        return any(isinstance(part, torch.jit.ScriptModule) for module in self.modules for part in module.modules())
+        return is_scripted(self.modules)
 
     def scores(self, forward: RawForward, images: Tensor) -> Tensor:
         self.passes += len(images)
@@ -49,7 +50,7 @@ class Scorer:
         def logits(images: Tensor) -> Tensor:
             if self.kind == "logits" or self.network.stripped:
                 return as_logits(self.scores(forward, images), "logits" if self.network.stripped else self.kind)
-            with (squash := watch_squash(self.modules)):
+            with watch_squash(self.modules) as squash:
                 scores = self.scores(forward, images)
             before = squash.undo(scores, logged=self.kind == "log-probabilities")
             return as_logits(scores, self.kind) if before is None else as_logits(before, "logits")
@@ -69,7 +70,7 @@ class Scorer:
 
     @torch.no_grad()
     def detect_kind(self, images: Tensor) -> OutputKind:
-        with (squash := watch_squash(self.modules)):
+        with watch_squash(self.modules) as squash:
             scores = self.scores(self.network.forward, images)
         logits = scores if self.network.stripped else squash.undo(scores)
         if logits is not None:

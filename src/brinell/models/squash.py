@@ -4,28 +4,27 @@ The values that went in give the same verdicts, and do not saturate: a float32 s
 from a logit of 17, and then has no gradient.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch import Tensor, nn
 
-_SIGMOIDS = {"sigmoid", "special_expit", "sigmoid.default"}
-_SOFTMAXES = {"softmax", "special_softmax", "_softmax.default"}
+from brinell.models.calls import Call, is_scripted, watching
+
+_SIGMOIDS = {"sigmoid", "special_expit"}
+_SOFTMAXES = {"softmax", "special_softmax"}
 
 
-class _LastSquash:
+class LastSquash:
     _before: Tensor | None = None
     _after: Tensor | None = None
     was_sigmoid = False
 
-    def _watch(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
-        result, name = func(*args, **(kwargs or {})), getattr(func, "__name__", "")
-        if args and (name in _SIGMOIDS or name in _SOFTMAXES):
-            self._before, self._after, self.was_sigmoid = args[0], result, name in _SIGMOIDS
-        return result
+    def note(self, call: Call, result: Any) -> None:
+        if call.name in _SIGMOIDS | _SOFTMAXES and not call.in_place:
+            self._before, self._after, self.was_sigmoid = call.tensors[0], result, call.name in _SIGMOIDS
 
     def undo(self, scores: Tensor, *, logged: bool = False) -> Tensor | None:
         """The logits behind `scores`, if these are what the last squash returned, or [1 - p, p] of it.
@@ -46,17 +45,8 @@ class _LastSquash:
         return None
 
 
-class _InPython(_LastSquash, TorchFunctionMode):
-    __torch_function__ = _LastSquash._watch
-
-
-class _InTorchScript(_LastSquash, TorchDispatchMode):
-    """Slower, but sees the calls that never pass through Python."""
-
-    __torch_dispatch__ = _LastSquash._watch
-
-
-def watch_squash(modules: Sequence[torch.nn.Module]) -> _InPython | _InTorchScript:
-    scripted = any(isinstance(module, torch.jit.ScriptModule) for module in modules)
-    mode: Callable[[], _InPython | _InTorchScript] = _InTorchScript if scripted else _InPython
-    return mode()
+@contextmanager
+def watch_squash(modules: Sequence[nn.Module]) -> Iterator[LastSquash]:
+    squash = LastSquash()
+    with watching(squash.note, scripted=is_scripted(modules)):
+        yield squash

@@ -41,7 +41,7 @@ class Surrogates:
         return self._fitted
 
     def _load(self, spec: Any) -> Network:
-        if isinstance(spec, str) and spec.lower().startswith(("http://", "https://")):
+        if isinstance(spec, str) and "://" in spec:
             raise InputError("A model behind a URL gives no gradients: name a local model as --surrogate.")
         with _blaming_surrogate():
             return load_network(spec, self._config, self._target.device)

@@ -7,11 +7,10 @@ from typing import Any
 import torch
 from torch import nn
 
+from brinell.config.fields import WHOLE_SUFFIXES as WHOLE_SUFFIXES  # noqa: PLC0414
 from brinell.errors import InputError
 from brinell.models.factory import users_code
 from brinell.models.network import Network
-
-WHOLE_SUFFIXES = (".pt", ".pth", ".pt2", ".ts", ".torchscript", ".pkl", ".ckpt", ".bin", ".safetensors")
 
 _AS_WEIGHTS = "name the architecture, as in net.py:build or timm:NAME, and add --weights {}"
 

@@ -17,6 +17,7 @@ BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS spent (id INTEGER PRIMARY KEY, images INTEGER, requests INTEGER, retries INTEGER);
 INSERT OR IGNORE INTO spent VALUES (0, 0, 0, 0);
 CREATE TABLE IF NOT EXISTS first_looks (json TEXT);
+CREATE TABLE IF NOT EXISTS limits (test_set TEXT PRIMARY KEY, queries INTEGER);
 CREATE TABLE IF NOT EXISTS answers (id INTEGER PRIMARY KEY, model BLOB, request BLOB, logits BLOB);
 CREATE INDEX IF NOT EXISTS by_request ON answers (request);
 COMMIT;
@@ -73,6 +74,14 @@ class Ledger:
 
     def add_first_look(self, text: str) -> None:
         self.connection.execute("INSERT INTO first_looks VALUES (?)", [text])
+
+    def limit(self, test_set: str, queries: int, *, keep_earlier: bool) -> int:
+        """Note the queries per image for a test set, and return those that hold."""
+        execute = self.connection.execute
+        if not keep_earlier:
+            execute("DELETE FROM limits WHERE test_set = ?", [test_set])
+        execute("INSERT OR IGNORE INTO limits VALUES (?, ?)", [test_set, queries])
+        return int(execute("SELECT queries FROM limits WHERE test_set = ?", [test_set]).fetchone()[0])
 
 
 class Journal:
