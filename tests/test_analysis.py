@@ -79,6 +79,12 @@ def test_success_divides_by_the_images_that_were_right():
     assert [p.broken_8bit for p in summary.adversarial.curve] == [broken[0], broken[0]]
 
 
+@pytest.mark.parametrize(("eps", "warned"), [("0.05,0.1", True), ("0,0.05", True), ("8/255,0.1", False)])
+def test_a_sweep_of_visible_changes_alone_gets_a_caution(linear, eps, warned):
+    summary = brinell.evaluate(linear, linear.data, eps=eps, only="adversarial", effort="quick").summary
+    assert any("a change that can be seen" in caution for caution in summary.cautions) == warned
+
+
 def test_success_is_undefined_when_no_image_was_right(tmp_path):
     model = Linear(count=5)
     summary = brinell.evaluate(model, (model.images, (model.labels + 1) % 3), out=tmp_path).summary

@@ -61,6 +61,16 @@ def test_without_limits_there_is_no_gate_and_the_files_say_so(released):
     assert "No gate was set" in (released.folder / "summary.md").read_text()
 
 
+def test_every_file_for_people_gives_the_context_and_the_severe_errors(released):
+    summary, severe = released.summary, released.summary.errors.attack[1].severe.count
+    facts = [summary.model.sha256[:12], summary.data.sha256[:12], "in L-inf", "1/255, 2/255", "steps", "Untargeted"]
+    for name in ("report.html", "summary.md", "junit.xml"):
+        text = (released.folder / name).read_text()
+        assert [fact for fact in facts if fact not in text] == []
+    row = f"| attack success {(64 - ROBUST) / 64:.1%} | {severe} |"
+    assert row in (released.folder / "summary.md").read_text()
+
+
 def test_a_limit_passes_at_the_exact_figure_and_fails_one_image_beyond(released, standard):
     margin = (MODEL.images.flatten(1) @ (MODEL.weight[0] - MODEL.weight[1]) + MODEL.bias[0] - MODEL.bias[1]).detach()
     severe = released.summary.errors.attack[1].severe.count
@@ -88,18 +98,14 @@ def test_a_limit_passes_at_the_exact_figure_and_fails_one_image_beyond(released,
         ({"access": "scores", "queries": 999}, "only 999 queries"),
     ],
 )
-def test_a_weak_attack_can_fail_a_limit_but_never_pass_one(standard, weak, reason):
+def test_a_weak_attack_can_fail_a_check_but_never_pass_one(standard, weak, reason):
     edit_header(standard, weak)
     limits = {"min_robust_accuracy": [0, 1], "max_attack_success": [1, 0], "max_severe_errors": {EPS: [1, 0]}}
     checks = brinell.open_run(standard, min_clean_accuracy=1, **limits).gate.checks
     assert [check.status for check in checks[1:]] == ["passed", *["inconclusive", "failed"] * 3]
     assert all(reason in check.message for check in checks[2::2])
-
-
-def test_single_steps_cannot_show_a_model_to_be_no_worse(standard):
-    edit_header(standard, {"attack": {"method": "fgsm", "single_step": ["fgsm"]}})
-    (reason,) = brinell.open_run(standard, baseline=standard).gate.reasons
-    assert "robustness to attack. But a single step" in reason
+    (against_as_weak,) = brinell.open_run(standard, baseline=standard).gate.reasons
+    assert re.search(f"robustness to attack. But .*{reason}", against_as_weak)
 
 
 def test_labels_are_not_taken_for_less_confidence_on_unknown_inputs(tmp_path):
@@ -183,7 +189,7 @@ def test_a_regression_fails_the_gate_also_after_the_baseline_has_gone(cli, store
 
 
 def test_an_unchanged_model_passes_with_another_seed(released):
-    assert run(baseline=released.folder, seed=3, **FULL).gate.passed
+    assert run(baseline=released.folder, seed=3, **FULL | {"effort": "standard"}).gate.passed
 
 
 def edit_header(folder, change):
@@ -208,18 +214,18 @@ def test_a_run_that_tested_less_than_its_baseline_cannot_pass(released, options,
 @pytest.mark.parametrize(
     ("weak", "strong", "reason"),
     [
-        ({}, {"attack": {"effort": "standard"}}, "effort was quick, not standard"),
+        ({"attack": {"effort": "quick"}}, {}, "effort was quick, not standard"),
         ({"model": {"has_gradients": False}}, {}, "had no gradients"),
         ({}, {"surrogates": [{"name": "twin", "sha256": "0"}]}, "lacked the surrogate twin"),
     ],
 )
-def test_a_weaker_search_cannot_pass_and_a_stronger_one_can(stored, tmp_path, weak, strong, reason):
-    other = shutil.copytree(stored, tmp_path / "other")
-    edit_header(stored, weak)
+def test_a_weaker_search_cannot_pass_and_a_stronger_one_can(standard, tmp_path, weak, strong, reason):
+    other = shutil.copytree(standard, tmp_path / "other")
+    edit_header(standard, weak)
     edit_header(other, strong)
-    gate = brinell.open_run(stored, baseline=other).gate
+    gate = brinell.open_run(standard, baseline=other).gate
     assert (gate.status, reason in gate.reasons[0]) == ("inconclusive", True)
-    assert brinell.open_run(other, baseline=stored).gate.passed
+    assert brinell.open_run(other, baseline=standard).gate.passed
 
 
 def test_less_access_or_fewer_queries_cannot_pass(tmp_path):
@@ -237,6 +243,18 @@ def test_certificates_are_compared_and_cannot_be_left_out(tmp_path):
     worse = run(brittle(MODEL, 2), baseline=old, certify=True, **QUICK).gate.baseline.worse
     assert [change.old for change in worse if change.group == "certified"] == [ROBUST / 64]
     assert "left out the certificates" in run(baseline=old, **QUICK).gate.reasons[0]
+
+
+@pytest.mark.parametrize("shards", ["TRUE", "position >= 32"])
+def test_certificates_that_an_obstacle_took_away_are_a_worsening(tmp_path, shards):
+    old = run(out=tmp_path / "old", certify=True, **QUICK)
+    new = shutil.copytree(old.folder, tmp_path / "new")
+    with closing(sqlite3.connect(new / "run.sqlite")) as connection, connection:
+        connection.execute(f"DELETE FROM measures WHERE name LIKE '%proved%' AND {shards}")
+        connection.execute("UPDATE pieces SET details = ? WHERE stage = 'certify'", ['{"obstacle": "it rounds"}'])
+    gate = brinell.open_run(new, baseline=old).gate
+    (change,) = gate.baseline.worse
+    assert (gate.status, change.group, change.old, change.new) == ("failed", "certified", ROBUST / 64, 0)
 
 
 def test_a_weaker_search_can_still_fail(released):
@@ -257,6 +275,12 @@ def test_a_pass_does_not_outlive_a_command_that_does_not_finish(cli, stored):
     assert junit(stored) == {"The run is conclusive": "error"}
     assert "did not finish" in (stored / "summary.md").read_text()
     assert not (stored / "summary.json").exists()
+
+
+def test_neither_page_keeps_an_earlier_pass(stored):
+    for limit, pictures in ((1, False), (0, True)):
+        brinell.open_run(stored, max_ood_acceptance=limit).write_report(pictures=pictures)
+        assert ["The gate passed" in page.read_text() for page in stored.glob("*.html")] == [bool(limit)] * 2
 
 
 def test_a_pass_does_not_outlive_a_refused_run_of_another_model(stored):
@@ -298,7 +322,7 @@ def test_new_costs_pass_under_attack_only_where_their_errors_were_searched_for(s
     assert (again.summary.verdict.exposure, again.summary.verdict.floor) == ("internal", 0.1)
     if missed:
         assert missed in again.gate.reasons[0]
-        assert missed in again.summary.cautions[-1]
+        assert any(missed in caution for caution in again.summary.cautions)
     else:
         fresh = run(**FULL | {"costs": costs}).summary.errors
         assert [at.severe for at in again.summary.errors.attack] == [at.severe for at in fresh.attack]

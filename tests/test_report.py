@@ -75,7 +75,10 @@ def test_the_page_runs_from_the_verdict_to_what_was_not_tested(show, demo):
     rows = page.locator("#overview tbody").nth(1).locator("tr:not(.group)").all()
     for row, point, errors in zip(rows, summary["adversarial"]["curve"], summary["errors"]["attack"], strict=True):
         cells = row.locator("td").all_inner_texts()
-        assert (cells[2], cells[4:9]) == (percent(point["asr"]), [*map(str, errors["by_severity"])])
+        assert cells[2:4] == [percent(point["asr"]), percent(1 - point["robust"] / 240)]
+        assert cells[5:10] == [*map(str, errors["by_severity"])]
+    links = page.locator("nav a").evaluate_all("all => all.map(link => link.hash.slice(1))")
+    assert links == [part for part in order if part not in ("verdict", "overlap", "not-tested")]
 
 
 def too_wide(page, selector):
@@ -87,11 +90,13 @@ def test_no_table_is_cut_off_on_paper(show, demo):
     page = show(demo / "report.html", width=688)  # A4 without its margins.
     page.emulate_media(media="print")
     assert too_wide(page, "section") == []
+    expect(page.locator("#classes")).to_be_visible()
 
 
 @pytest.mark.parametrize("width", [390, 1200])
 def test_charts_and_pictures_are_drawn_and_fit_the_window(show, demo, width):
     page = show(demo / "report.html", width)
+    page.locator("details").evaluate_all("all => all.forEach(part => part.open = true)")
     assert {chart.bounding_box()["height"] > 100 for chart in page.locator("svg").all()} == {True}
     assert page.locator("#adversarial img").evaluate_all("all => all.map(image => image.naturalWidth)") == [64] * 24
     assert page.locator("img").evaluate_all("all => all.every(image => image.naturalWidth)")

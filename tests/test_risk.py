@@ -15,7 +15,10 @@ import brinell
 from brinell.analysis.risk.layout import Confusion, View
 from brinell.analysis.risk.limits import WORST_FIRST, Limits
 from brinell.analysis.risk.verdict import WEIGHTS, level_of
+from brinell.analysis.risk.views import USUAL_QUERIES
 from brinell.analysis.statistics import share_of
+from brinell.attacks.named.catalogue import BUILT_IN
+from brinell.attacks.named.queried import Queried
 from brinell.config import make_config
 from brinell.config.gate import GateOptions
 from brinell.report.risk.verdict import verdict_sentences
@@ -164,6 +167,11 @@ def test_square_is_the_black_box_result(model):
     black, white = verdict.views[2:]
     assert white.right.count == (model.distances > 0.004).sum() < black.right.count
     assert (verdict.level, black.bound, "not measured" in verdict.rule) == ("unproven", False, False)
+
+
+def test_the_verdict_knows_each_black_box_attack_and_its_queries():
+    queried = {name: kind().queries for name, kind in BUILT_IN.items() if issubclass(kind, Queried)}
+    assert queried | {"transfer": 2} == USUAL_QUERIES
 
 
 def test_an_inconclusive_run_never_reassures(model):

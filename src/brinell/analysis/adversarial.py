@@ -6,25 +6,24 @@ from collections import Counter
 
 import numpy as np
 
+from brinell.analysis.basics import attacked_images, headline_of, right_when_clean
 from brinell.analysis.outsider.tried import outdone_by_queries
-from brinell.analysis.statistics import share_of, shown_above
+from brinell.analysis.statistics import casts_doubt, share_of
 from brinell.analysis.summary import Adversarial, AttackAlone, Audit, CurvePoint, PlainPgd
-from brinell.eps import headline_eps, within
+from brinell.eps import within
 from brinell.findings import merged
 from brinell.store import records
 from brinell.store.records import AttackRecord
 from brinell.store.run import Array, Attacks, Run
 
 _ALPHA = 0.05
-# An audit casts doubt when it shows that more than this share of the survivors can be broken.
-_TOLERATED = 0.01
 
 
-def adversarial_figures(run: Run, right: Array) -> Adversarial | None:
+def adversarial_figures(run: Run) -> Adversarial | None:
     record, attacks = run.header.attack, run.attacks
     if record is None or attacks is None:
         return None
-    attacked = right & (run.measures.get(records.COUNTS, right) > 0)
+    right, attacked = right_when_clean(run), attacked_images(run)
     distances = np.sort(attacks.distances[attacked])
     median = float(distances[(len(distances) - 1) // 2]) if len(distances) else math.inf
     notes = records.search_notes(run.pieces)
@@ -79,7 +78,7 @@ def _curve_point(run: Run, attacks: Attacks, right: Array, attacked: Array, eps:
 def _plain_pgd(run: Run, record: AttackRecord, right: Array) -> PlainPgd | None:
     if records.PLAIN_PGD not in run.measures:
         return None
-    eps = headline_eps(record.eps, record.norm, min(run.header.model.input[1:]))
+    eps = headline_of(record, run.header.model)
     robust = _standing(right, run.measures[records.PLAIN_PGD], eps)
     return PlainPgd(eps=eps, robust=robust, accuracy=robust / len(right), passes=_passes(run, records.PLAIN_PGD))
 
@@ -110,7 +109,7 @@ def _audit(run: Run) -> Audit | None:
         found_by=last.found,
         found_before_widening=sum(audits[0].found.values()) if _passes(run, records.WIDER_SEARCH) else 0,
         most_left=most_breakable(last.survivors, last.images, found) - found,
-        significant=shown_above(found, last.images, _TOLERATED),
+        significant=casts_doubt(found, last.images),
         settings=last.settings,
         passes=_passes(run, records.AUDIT, records.SECOND_AUDIT),
     )

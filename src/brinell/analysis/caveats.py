@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 
+from brinell.analysis.basics import image_side
 from brinell.analysis.certified.checklist import certified_gaps
+from brinell.analysis.certified.layout import CertifiedFigures
 from brinell.analysis.natural.figures import natural_gaps
 from brinell.analysis.statistics import shown_above
 from brinell.analysis.summary import Adversarial, Audit, Summary
 from brinell.analysis.unknown.figures import unknown_gaps
-from brinell.eps import SCALES, tiny_eps_note
+from brinell.eps import SCALES, format_eps, tiny_eps_note, usual_eps, within
 from brinell.errors import some
 from brinell.findings import rejected_text
 from brinell.store.records import Header
@@ -52,22 +54,30 @@ def shifted_doubts(shifted: Summary | None) -> Iterator[str]:
         yield f"The run on the shifted set is inconclusive. {shifted.cautions[0]}"
 
 
-def cautions(run: Run, adversarial: Adversarial | None) -> list[str]:
-    header, found = run.header, [*doubts(run.header, adversarial)]
+def cautions(run: Run, adversarial: Adversarial | None) -> Iterator[str]:
+    """What weakens the figures, and yet leaves the run conclusive."""
+    header = run.header
     if header.model.random:
-        found.append("The model is random. Figures other than those of the attack come from one draw per image.")
+        yield "The model is random. Figures other than those of the attack come from one draw per image."
     if adversarial and header.access != "white-box":
-        found.append(
+        yield (
             f"The attack is an outsider's, with {header.access} only and up to {header.queries:,} queries an image. "
             "It is not the worst case: more queries, or the model's weights, break more."
         )
-    found += _about_attack(adversarial) if adversarial else ()
+    if adversarial:
+        yield from _about_attack(adversarial)
+        yield from _about_radii(header, adversarial)
+    if header.unsearched:
+        yield (
+            f"These costs came after the run, which did not search for {header.unsearched}. "
+            "More severe errors may be in an attacker's reach: evaluate again with these costs."
+        )
     for title, answers in {"test images": run.clean, **{f"images of {k}": v for k, v in run.ood.items()}}.items():
         if names := [answers.names[position] for position in (answers.predictions < 0).nonzero()[0]]:
-            found.append(f"The model returned NaN on {len(names):,} {title} ({some(names)}). NaN is never right.")
+            yield f"The model returned NaN on {len(names):,} {title} ({some(names)}). NaN is never right."
     if header.data.images < _FEW_IMAGES:
-        found.append("With so few images the intervals are wide. Test several hundred before a release.")
-    return [*found, *header.remarks]
+        yield "With so few images the intervals are wide. Test several hundred before a release."
+    yield from header.remarks
 
 
 def _about_attack(adversarial: Adversarial) -> Iterator[str]:
@@ -81,10 +91,21 @@ def _about_attack(adversarial: Adversarial) -> Iterator[str]:
     if audit and audit.found and "auto" not in record.names and not _far_too_kind(adversarial, audit):
         yield _too_kind(audit)
     yield from (rejected_text(alone.name, alone.rejected) for alone in adversarial.by_attack if alone.rejected)
+
+
+def _about_radii(header: Header, adversarial: Adversarial) -> Iterator[str]:
+    record = adversarial.attack
     yield from filter(None, [tiny_eps_note(record.eps, record.norm)])
+    usual = usual_eps(record.norm, image_side(header.model))
+    smallest = next((point for point in adversarial.curve if point.eps), None)
+    if smallest and smallest.broken and not within(smallest.eps, usual):
+        yield (
+            f"The smallest eps, {format_eps(smallest.eps)}, is above the {format_eps(usual)} that is usual for photos "
+            "of this size, and a change that can be seen proves little. Add smaller values to --eps."
+        )
 
 
-def not_tested(run: Run) -> list[str]:
+def not_tested(run: Run, certified: CertifiedFigures) -> list[str]:
     attack, gaps = run.header.attack, ["Adversarial attacks (left out by --only)."]
     if attack:
         norms = " or ".join(scale.title for name, scale in SCALES.items() if name != attack.norm)
@@ -96,7 +117,7 @@ def not_tested(run: Run) -> list[str]:
         *gaps,
         *_access_gaps(run.header),
         "Patches and printed attacks.",
-        *certified_gaps(run),
+        *certified_gaps(certified),
         *natural_gaps(run),
         *unknown_gaps(run),
         "Whether the test images resemble production" + ("." if run.header.shifted else " (see --shifted)."),

@@ -1,18 +1,17 @@
 """The eight questions to ask of any robustness figure, answered from what the run did."""
 
 from brinell.analysis.certified.checklist import certification_answer
+from brinell.analysis.certified.layout import CertifiedFigures
 from brinell.analysis.summary import Adversarial, CheckItem
 from brinell.errors import some
 from brinell.store.records import Header
-from brinell.store.run import Run
 
 _ENOUGH_RADII = 3
 
 
-def checklist(run: Run, adversarial: Adversarial | None) -> list[CheckItem]:
-    header = run.header
+def checklist(header: Header, adversarial: Adversarial | None, certified: CertifiedFigures) -> list[CheckItem]:
     answers = _about_attack(header, adversarial) if adversarial else {}
-    answers["certification"] = certification_answer(run)
+    answers["certification"] = certification_answer(certified)
     answers["unknown inputs"] = _unknown_inputs(header)
     topics = ("attacks", "strength", "radii", "metrics", "randomness", "masking", "certification", "unknown inputs")
     return [
@@ -69,7 +68,7 @@ def _attacks(header: Header, adversarial: Adversarial) -> tuple[bool, str]:
     if record.only_single_step:
         return False, f"{used} alone. One step is a probe; the least that counts is PGD and a black-box attack."
     if audit:
-        return True, f"{used}; PGD, targeted APGD and the black-box Square on a sample."
+        return True, f"Every image by {used}; a sample by PGD, targeted APGD and the black-box Square."
     return _nothing_left(adversarial), f"{used}, with no second opinion on any survivor."
 
 

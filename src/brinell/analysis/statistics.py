@@ -29,6 +29,11 @@ def shown_above(count: int, total: int, share: float) -> bool:
     return bool(special.bdtrc(count - 1, total, share) < 0.05)
 
 
+def casts_doubt(broken: int, survivors: int) -> bool:
+    """Whether a second attack's finds show that over 1% of a search's survivors can be broken."""
+    return shown_above(broken, survivors, 0.01)
+
+
 def accuracy_of(right: Array) -> dict[str, Any]:
     """The fields of an Accuracy."""
     share = share_of(right)

@@ -110,7 +110,7 @@ class Measured(ServedFigures, CaseFigures, CertifiedFigures, OutsiderFigures, Un
     format: Literal[1] = 1
     status: Literal["done", "inconclusive"]
     cautions: list[str]
-    """What weakens these figures."""
+    """What weakens these figures. The reasons why a run is inconclusive come first."""
     clean: Clean
     adversarial: Adversarial | None
     checklist: list[CheckItem]

@@ -10,7 +10,6 @@ from brinell.analysis.comparison.matching import check_settings, refusing_mismat
 from brinell.analysis.comparison.trade_off import trade_off
 from brinell.api.results import Results, open_ungated
 from brinell.errors import InputError, printable
-from brinell.report.comparison.files import write_comparison
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,11 @@ def compare(*runs: str | Path | Results, out: str | Path | None = None) -> Compa
         pairs=[compare_pair(versions[0], new, pairs=len(versions) - 1) for new in versions[1:]],
         trade_off=trade_off({version.name: each.summary for version, each in zip(versions, results, strict=True)}),
     )
-    return Comparison(summary, None if out is None else write_comparison(Path(out), summary))
+    if out is None:
+        return Comparison(summary, None)
+    from brinell.report.comparison.files import write_comparison  # noqa: PLC0415 - only a page needs matplotlib
+
+    return Comparison(summary, write_comparison(Path(out), summary))
 
 
 def _names(results: list[Results]) -> list[str]:

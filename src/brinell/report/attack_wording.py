@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
+from brinell.analysis.basics import headline_of, image_side
 from brinell.analysis.summary import Adversarial, CurvePoint, Summary
-from brinell.eps import SCALES, format_eps, headline_eps
-from brinell.report.wording import percent
+from brinell.eps import SCALES, format_eps, usual_eps
+from brinell.report.wording import percent, upper_first
 
 _FREEDOM = {
     "linf": "may change every pixel by up to eps; 1/255 is one step of an 8-bit image",
@@ -20,9 +21,14 @@ class AttackWords:
 
     @property
     def headline(self) -> CurvePoint:
-        record = self.figures.attack
-        eps = headline_eps(record.eps, record.norm, min(self.summary.model.input[1:]))
+        eps = headline_of(self.figures.attack, self.summary.model)
         return next(point for point in self.figures.curve if point.eps == eps)
+
+    @property
+    def headline_note(self) -> str:
+        eps, usual = self.headline.eps, usual_eps(self.figures.attack.norm, image_side(self.summary.model))
+        which = "which" if format_eps(eps) == format_eps(usual) else f"where {format_eps(usual)}"
+        return f"The verdict uses eps {format_eps(eps)}, {which} is usual for images of this size."
 
     @property
     def outsider(self) -> str | None:
@@ -47,13 +53,17 @@ class AttackWords:
         return SCALES[self.figures.attack.norm].title
 
     @property
+    def threat(self) -> str:
+        access = f"black-box attack with {self.outsider} only" if self.outsider else "white-box attack"
+        return f"{access} in {self.norm}"
+
+    @property
     def freedom(self) -> str:
         return _FREEDOM[self.figures.attack.norm]
 
     @property
     def success(self) -> str:
-        text = self.figures.attack.success
-        return f"{text[0].upper()}{text[1:]}."
+        return f"{upper_first(self.figures.attack.success)}."
 
     @property
     def sentence(self) -> str:

@@ -11,6 +11,7 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
+from matplotlib.gridspec import SubplotParams
 from matplotlib.ticker import PercentFormatter
 
 from brinell.analysis.layout import Interval
@@ -65,6 +66,7 @@ def eps_axis(axes: Axes, curve: Sequence[CurvePoint]) -> list[float]:
     axes.set_xticks(ticks, [format_eps(eps) for eps in ticks], rotation=35, ha="right", rotation_mode="anchor")
     axes.minorticks_off()
     axes.set_xlabel("eps")
+    axes.figure.subplots_adjust(bottom=0.26)
     return radii
 
 
@@ -74,11 +76,13 @@ def line(axes: Axes, x: Sequence[float], y: Sequence[float], intervals: Sequence
     axes.plot(x, y, color=colour, marker="o", markersize=4, linewidth=2, clip_on=False)
 
 
-def chart(name: str, inches: tuple[float, float], draw: Callable[[Axes], None]) -> Markup:
+def chart(name: str, inches: tuple[float, float], draw: Callable[[Axes], None], *, fitted: bool = False) -> Markup:
+    """Margins that are `fitted` to the labels take as long as all the rest, so only users' names get them."""
     with mpl.rc_context({**mpl.rcParamsDefault, **_STYLE, "svg.hashsalt": name}), warnings.catch_warnings():
         # The browser draws the text with its own fonts, so a glyph that matplotlib's font lacks does no harm.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure = Figure(figsize=inches, layout="constrained")
+        margins = SubplotParams(left=0.55 / inches[0], right=1 - 0.15 / inches[0], bottom=0.16, top=0.97)
+        figure = Figure(figsize=inches, subplotpars=margins, layout="constrained" if fitted else "none")
         axes = figure.subplots()
         axes.set_ylim(0, 1.02)
         axes.yaxis.set_major_formatter(PercentFormatter(1))

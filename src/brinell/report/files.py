@@ -7,7 +7,6 @@ from pathlib import Path
 from brinell.analysis.summary import Summary
 from brinell.report.gate.junit import render_junit, render_unfinished
 from brinell.report.gate.pull_request import render_markdown
-from brinell.report.page import render_page
 from brinell.report.table import render_table
 from brinell.store.database import STORE_NAME
 from brinell.store.run import Run
@@ -21,14 +20,19 @@ _UNFINISHED = "The last brinell command in this folder was refused or did not fi
 
 
 def write_files(folder: Path, run: Run, summary: Summary, *, pictures: bool = True) -> Path:
-    """Return the page that was written. The files that CI reads come last, so that a pass means that all is done."""
-    page = folder / (REPORT_NAME if pictures else SHAREABLE_REPORT_NAME)
+    """Return the page that was asked for. The files that CI reads come last, so that a pass means that all is done."""
+    from brinell.report.page import render_page  # noqa: PLC0415 - only a page needs matplotlib
+
+    pages = {True: folder / REPORT_NAME, False: folder / SHAREABLE_REPORT_NAME}
     replace_file(folder / "images.csv", render_table(run))
-    replace_file(page, render_page(run, summary, pictures=pictures))
+    for with_pictures, page in pages.items():
+        # The other page would go on showing an earlier gate.
+        if with_pictures == pictures or page.exists():
+            replace_file(page, render_page(run, summary, pictures=with_pictures))
     replace_file(folder / _SUMMARY, summary.model_dump_json(indent=2) + "\n")
     replace_file(folder / _MARKDOWN, render_markdown(summary))
     replace_file(folder / _JUNIT, render_junit(summary))
-    return page
+    return pages[pictures]
 
 
 def withdraw_pass(folder: Path) -> None:

@@ -1,6 +1,7 @@
 """report.html: one file, with no script and nothing fetched."""
 
 import base64
+import functools
 from dataclasses import dataclass
 
 import jinja2
@@ -8,7 +9,7 @@ import jinja2
 from brinell.analysis.comparison.layout import MOST_FLIPS
 from brinell.analysis.summary import Summary
 from brinell.eps import SCALES, format_eps
-from brinell.report import charts, wording
+from brinell.report import brief, charts, wording
 from brinell.report.attack_wording import AttackWords
 from brinell.report.cases import wording as case_wording
 from brinell.report.certified.section import certified_section
@@ -31,6 +32,7 @@ class Example:
     picture: Picture
 
 
+@functools.cache
 def template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("brinell.report"),
@@ -44,10 +46,15 @@ def template(name: str) -> jinja2.Template:
         "span": wording.span,
         "eps": format_eps,
         "count": "{:,}".format,
-        "png": lambda content: "data:image/png;base64," + base64.b64encode(content).decode(),
+        "picture": _data_url,
     }
     environment.globals |= {"compared": compared, "gated": gated, "most_flips": MOST_FLIPS}
     return environment.get_template(name)
+
+
+def _data_url(picture: bytes) -> str:
+    form = "png" if picture.startswith(b"\x89PNG") else "jpeg"
+    return f"data:image/{form};base64,{base64.b64encode(picture).decode()}"
 
 
 def render_page(run: Run, summary: Summary, *, pictures: bool) -> str:
@@ -56,12 +63,13 @@ def render_page(run: Run, summary: Summary, *, pictures: bool) -> str:
     return template("report.html").render(
         run=run,
         summary=summary,
+        brief=brief,
         charts=charts,
         wording=wording,
         natural=natural_section(run, summary),
         unknown_inputs=unknown_section(run, summary),
-        outsider=outsider_section(run, summary),
-        certified=certified_section(run, summary),
+        outsider=outsider_section(summary),
+        certified=certified_section(summary),
         case_wording=case_wording,
         scales=SCALES,
         risk=risk_section(summary),

@@ -2,8 +2,8 @@
 
 from scipy import special
 
+from brinell.analysis.basics import attack_eps
 from brinell.analysis.risk.errors import Grader
-from brinell.analysis.risk.views import attack_eps
 from brinell.store.records import ALONE
 from brinell.store.run import Run
 from brinell.store.writing import csv_bytes

@@ -1,14 +1,12 @@
 """What the checklist and the list of gaps say about proof."""
 
-from brinell.analysis.certified.figures import certified_figures
+from brinell.analysis.certified.layout import CertifiedFigures
 from brinell.eps import format_eps
-from brinell.store.run import Run
 
 _ONLY_UPPER = "so accuracy under attack is only an upper bound"
 
 
-def certification_answer(run: Run) -> tuple[bool, str]:
-    figures = certified_figures(run)
+def certification_answer(figures: CertifiedFigures) -> tuple[bool, str]:
     if figures.smoothed and figures.smoothed.curve[1].certified:
         return True, "Smoothing proved a lower bound in L2, for the smoothed classifier and not for this model."
     if figures.certified is None:
@@ -20,8 +18,7 @@ def certification_answer(run: Run) -> tuple[bool, str]:
     return False, f"Bounds were asked for and proved nothing, {_ONLY_UPPER}."
 
 
-def certified_gaps(run: Run) -> list[str]:
-    figures = certified_figures(run)
+def certified_gaps(figures: CertifiedFigures) -> list[str]:
     bounds, left = figures.certified, "an image that survived this search may still be breakable"
     if figures.smoothed:
         return [f"Proof about the model without smoothing: {left}."]

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from brinell.analysis.basics import right_when_clean
 from brinell.analysis.certified.layout import Certified, CertifiedFigures, CertifiedPoint, SmoothedAccuracy
 from brinell.analysis.statistics import share_of
 from brinell.eps import within
@@ -25,31 +26,43 @@ def certified_figures(run: Run) -> CertifiedFigures:
     return CertifiedFigures(certified=_by_bounds(run, [BoundsNotes(**piece.details) for piece in pieces], passes))
 
 
-def _by_bounds(run: Run, notes: list[BoundsNotes], passes: int) -> Certified:
+def proved_radii(run: Run) -> Array:
+    """The largest that bounds proved of each image, or -1. One obstacle or contradiction withdraws every proof."""
     assert run.attacks
+    holds = right_when_clean(run) & (run.attacks.distances > 0) & ~_contradicted(run).any()
+    return np.where(holds, _stored_radii(run), -1)
+
+
+def _stored_radii(run: Run) -> Array:
+    """A shard that met an obstacle stores none."""
+    proved, count = run.measures.get(records.PROVED, np.empty(0)), len(run.clean.labels)
+    return proved if len(proved) == count else np.full(count, -1)
+
+
+def _contradicted(run: Run) -> Array:
+    assert run.attacks
+    proved = _stored_radii(run)
+    return np.asarray((proved > 0) & within(run.attacks.distances, proved))
+
+
+def _by_bounds(run: Run, notes: list[BoundsNotes], passes: int) -> Certified:
     assert run.header.attack
-    # A graph that fails on one shard is trusted on none.
-    obstacle = next((note.obstacle for note in notes if note.obstacle), None)
     figures = Certified(
         curve=[],
         proved_by={},
-        obstacle=obstacle,
+        obstacle=next((note.obstacle for note in notes if note.obstacle), None),
         given_up=None,
         checked=sum(note.checked for note in notes),
-        contradictions=[],
+        contradictions=[run.clean.names[position] for position in np.flatnonzero(_contradicted(run))],
         passes=passes,
     )
-    if obstacle:
-        return figures
-    proved, verdicts = run.measures[records.PROVED], run.measures[records.PROVED_BY].astype(int)
-    both = (proved > 0) & within(run.attacks.distances, proved)
-    figures.contradictions = [run.clean.names[position] for position in np.flatnonzero(both)]
-    if not both.any():
-        right = (run.clean.predictions == run.clean.labels) & (run.attacks.distances > 0)
-        figures.curve = _curve(np.where(right, proved, -1), run.header.attack.eps)
-        stages = Counter(verdicts[right & (verdicts >= Verdict.INTERVALS)].tolist())
+    if not (figures.obstacle or figures.contradictions):
+        proved, verdicts = proved_radii(run), run.measures[records.PROVED_BY].astype(int)
+        by_bounds = (proved >= 0) & (verdicts >= Verdict.INTERVALS)
+        stages = Counter(verdicts[by_bounds].tolist())
+        figures.curve = _curve(proved, run.header.attack.eps)
         figures.proved_by = {Verdict(stage).title: stages[stage] for stage in sorted(stages)}
-        figures.given_up = hopeless_text(notes, float(proved[verdicts >= Verdict.INTERVALS].max(initial=0)))
+        figures.given_up = hopeless_text(notes, float(proved[by_bounds].max(initial=0)))
     return figures
 
 

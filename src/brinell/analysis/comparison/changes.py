@@ -94,8 +94,8 @@ def compare_pair(old: Version, new: Version, *, pairs: int = 1, most_flips: int 
 def _figures(old: Run, new: Run, units: dict[bytes, int], *, shifted: bool) -> Iterator[_Figure]:
     old = line_up(old, new)
     joins = {name: _join(old, new, name, units) for name in ["", *sorted(new.ood.keys() & old.ood.keys())]}
-    before = readings(old, aimed=_aimed_alike(old, new))
-    for key, reading in readings(new, aimed=_aimed_alike(old, new)).items():
+    before, after = (readings(run, aimed=_aimed_alike(old, new)) for run in (old, new))
+    for key, reading in after.items():
         if key in before:
             join = joins[reading.dataset]
             counts = ~np.isnan(before[key].values[join.old]) & ~np.isnan(reading.values[join.new])

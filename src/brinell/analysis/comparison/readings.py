@@ -6,16 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
+from brinell.analysis.basics import attack_eps, attacked_images, right_when_clean
+from brinell.analysis.certified.figures import proved_radii
 from brinell.analysis.comparison.layout import Group
+from brinell.analysis.natural.severities import right_by_severity
+from brinell.analysis.outsider.tried import tried_by_access
 from brinell.analysis.risk.errors import Grader
-from brinell.analysis.risk.views import attack_eps
 from brinell.analysis.statistics import share_beneath
 from brinell.analysis.unknown.scores import scores_of
 from brinell.eps import format_eps, within
-from brinell.store.certified_records import PROVED, SMOOTHED_ANSWER, SMOOTHED_RADIUS
-from brinell.store.natural_records import SEVERITY_ANSWERS, usual_text
-from brinell.store.outsider_records import OutsiderMeasures
-from brinell.store.records import COUNTS
+from brinell.store.certified_records import SMOOTHED_ANSWER, SMOOTHED_RADIUS
+from brinell.store.natural_records import usual_text
 from brinell.store.run import Array, Run
 from brinell.store.unknown_records import SOFTMAX
 
@@ -40,12 +41,12 @@ class Reading:
 
 def readings(run: Run, *, aimed: bool) -> dict[object, Reading]:
     """`aimed` says whether to count what the searches for severe errors found."""
-    right = run.clean.predictions == run.clean.labels
+    right = right_when_clean(run)
     found = [
         Reading("Clean accuracy", "clean", right, _answers(run, run.clean.predictions), leading=True),
         *_attack(run, right),
-        *_outsiders(run, right),
-        *_certified(run, right),
+        *_outsiders(run),
+        *_certified(run),
         *_severe(run, aimed),
         *_natural(run),
         *_unknown(run),
@@ -60,7 +61,7 @@ def _answers(run: Run, predictions: Array) -> Callable[[int], str]:
 def _attack(run: Run, right: Array) -> Iterator[Reading]:
     if run.header.attack is None or run.attacks is None:
         return
-    distances, attacked = run.attacks.distances, _attacked(run, right)
+    distances, attacked = run.attacks.distances, attacked_images(run)
 
     def describe(position: int) -> str:
         return f"broken at {format_eps(distances[position])}" if np.isfinite(distances[position]) else "not broken"
@@ -72,31 +73,27 @@ def _attack(run: Run, right: Array) -> Iterator[Reading]:
         yield Reading(f"Attack success at {at}", "attack", success, describe, is_failure=True, leading=usual)
 
 
-def _outsiders(run: Run, right: Array) -> Iterator[Reading]:
+def _outsiders(run: Run) -> Iterator[Reading]:
     """Those that attacked a sample. With less than white-box access, the run's own curve is an outsider's too."""
-    for access in run.header.outsiders:
-        names, success = OutsiderMeasures.of(access), np.full(len(right), np.nan)
-        if access != run.header.access and names.position in run.measures:
-            success[run.measures[names.position].astype(int)] = np.isfinite(run.measures[names.needed])
-            values = np.where(_attacked(run, right), success, np.nan)
-            yield Reading(f"Attack success with {access} only", "black-box", values, is_failure=True)
+    for access, tried in tried_by_access(run).items():
+        if access != run.header.access:
+            success = np.full(len(run.clean.labels), np.nan)
+            success[tried.positions] = np.where(tried.attacked, np.isfinite(tried.needed), np.nan)
+            yield Reading(f"Attack success with {access} only", "black-box", success, is_failure=True)
 
 
-def _attacked(run: Run, right: Array) -> Array:
-    return np.asarray(right & (run.measures.get(COUNTS, right) > 0))
-
-
-def _certified(run: Run, right: Array) -> Iterator[Reading]:
+def _certified(run: Run) -> Iterator[Reading]:
     record, measures = run.header.certify, run.measures
     if record and record.smoothing:
         for radius in record.smoothing.radii:
             held = (measures[SMOOTHED_ANSWER] == run.clean.labels) & (measures[SMOOTHED_RADIUS] >= radius)
             title = f"Certified accuracy at {format_eps(radius)}, smoothed with sigma {record.smoothing.sigma:g}"
             yield Reading(title, "certified", held)
-    elif PROVED in measures and run.header.attack:
+    elif record and run.header.attack:
+        proved = proved_radii(run)
         for eps in run.header.attack.eps:
-            held = right & within(eps, measures[PROVED])
-            yield Reading(f"Certified accuracy at {format_eps(eps)}", "certified", held, leading=eps == attack_eps(run))
+            title = f"Certified accuracy at {format_eps(eps)}"
+            yield Reading(title, "certified", proved >= eps, leading=eps == attack_eps(run))
 
 
 def _severe(run: Run, aimed: bool) -> Iterator[Reading]:
@@ -136,9 +133,7 @@ def _natural(run: Run) -> Iterator[Reading]:
         )
     yield from points
     if record := run.header.severities:
-        answers = np.stack([np.frombuffer(row, "<i4") for row in run.blobs[SEVERITY_ANSWERS].values()])
-        right = (answers == labels[:, None]).reshape(len(labels), len(record.titles), -1).mean(2)
-        for title, column in zip(record.titles.values(), right.T, strict=True):
+        for title, column in zip(record.titles.values(), right_by_severity(run, record).mean(2).T, strict=True):
             yield Reading(f"{title}, the severities of {record.standard}", "natural", column)
 
 

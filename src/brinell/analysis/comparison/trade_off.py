@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 
+from brinell.analysis.basics import headline_of
 from brinell.analysis.comparison.layout import Contender, TradeOff
 from brinell.analysis.summary import Summary
-from brinell.eps import headline_eps
 
 
 def trade_off(runs: dict[str, Summary]) -> TradeOff:
     """The runs share their images and threat."""
     first = next((summary for summary in runs.values() if summary.adversarial), None)
     attack = first.adversarial.attack if first and first.adversarial else None
-    eps = headline_eps(attack.eps, attack.norm, min(first.model.input[1:])) if first and attack else None
+    eps = headline_of(attack, first.model) if first and attack else None
     column = attack.eps.index(eps) if attack else 0
     rows = [_contender(name, summary, column) for name, summary in runs.items()]
     attacked = [row for row in rows if row.robust]

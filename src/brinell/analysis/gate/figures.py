@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from brinell.analysis.comparison.changes import compare_pair
 from brinell.analysis.comparison.layout import GROUPS, MOST_FLIPS, Change, Pair
 from brinell.analysis.gate.layout import Gate, GateCheck, Status
-from brinell.analysis.gate.limits import SINGLE_STEP, judges, undecided
+from brinell.analysis.gate.limits import judges, too_weak, undecided
 from brinell.analysis.summary import Summary
 from brinell.store.records import Header
 from brinell.store.version import Version, unpack
@@ -48,8 +48,8 @@ def _as_thorough(pair: Pair, sound_baseline: bool) -> GateCheck:
 
 
 def _no_worse(pair: Pair, header: Header) -> Iterator[GateCheck]:
-    # Compression often masks gradients, and a single step then finds less on the weaker model.
-    doubts = {GROUPS["attack"]: SINGLE_STEP} if header.attack and header.attack.only_single_step else {}
+    # Even against a baseline as weak: compression often masks gradients, and a weak attack then finds less.
+    doubts = {GROUPS["attack"]: too_weak(header)}
     for topic in dict.fromkeys(map(_topic, pair.changes)):
         name, worse = f"No worse than the baseline: {topic}", [each for each in pair.worse if _topic(each) == topic]
         if not worse:

@@ -5,18 +5,18 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
+from brinell.analysis.basics import headline_of
 from brinell.analysis.gate.layout import GateCheck, Status
 from brinell.analysis.natural.knee import LEAST_LOSS
 from brinell.analysis.risk.verdict import ENOUGH_QUERIES
 from brinell.analysis.summary import CurvePoint, Summary
 from brinell.config.gate import flag_of
-from brinell.eps import format_eps, headline_eps, parse_eps
+from brinell.eps import format_eps, parse_eps
 from brinell.errors import InputError, printable, some
 from brinell.store.natural_records import usual_text
 from brinell.store.records import Header
 
 Judge = Callable[[Summary], GateCheck]
-SINGLE_STEP = "a single step is no robustness figure: add auto to --attacks"
 
 
 def judges(header: Header) -> list[Judge]:
@@ -38,11 +38,12 @@ def undecided(check: GateCheck, reason: str | None) -> GateCheck:
     return check.model_copy(update=update) if reason and check.status == "passed" else check
 
 
-def _too_weak(header: Header) -> str | None:
+def too_weak(header: Header) -> str | None:
     """Why the images that survived this attack cannot be called robust."""
-    assert header.attack
+    if header.attack is None:
+        return None
     if header.attack.only_single_step:
-        return SINGLE_STEP
+        return "a single step is no robustness figure: add auto to --attacks"
     if header.attack.effort == "quick":
         return "a quick screen has no restarts and no audit: evaluate with the standard effort"
     if header.access != "white-box" and (header.queries or 0) < ENOUGH_QUERIES:
@@ -55,7 +56,7 @@ def _column(header: Header, option: str, place: str) -> int:
     attack, flag = header.attack, flag_of(option)
     if attack is None:
         raise InputError(f"{flag} needs a run that attacks: add adversarial to --only, or drop the limit.")
-    usual = headline_eps(attack.eps, attack.norm, min(header.model.input[1:]))
+    usual = headline_of(attack, header.model)
     wanted, searched = format_eps(parse_eps(place, attack.norm) if place else usual), [*map(format_eps, attack.eps)]
     if wanted not in searched:
         raise InputError(
@@ -74,9 +75,9 @@ def _of_accuracy(header: Header) -> Iterator[Judge]:
     if (floor := limits.min_clean_accuracy) is not None:
         yield lambda summary: _share("Clean accuracy", summary.clean.correct, summary.clean.total, floor, least=True)
     for place, limit in limits.min_robust_accuracy:
-        yield partial(_robust, _column(header, "min_robust_accuracy", place), limit, _too_weak(header))
+        yield partial(_robust, _column(header, "min_robust_accuracy", place), limit, too_weak(header))
     for place, limit in limits.max_attack_success:
-        yield partial(_success, _column(header, "max_attack_success", place), limit, _too_weak(header))
+        yield partial(_success, _column(header, "max_attack_success", place), limit, too_weak(header))
 
 
 def _robust(column: int, limit: float, doubt: str | None, summary: Summary) -> GateCheck:
@@ -148,7 +149,7 @@ def _of_costs(header: Header) -> Iterator[Judge]:
         if not clean or (header.attack and not place):
             column = _column(header, "max_severe_errors", place)
             unsearched = header.unsearched and f"no attack aimed at {header.unsearched}: evaluate with these costs"
-            yield partial(_severe_under_attack, column, limit, unsearched or _too_weak(header))
+            yield partial(_severe_under_attack, column, limit, unsearched or too_weak(header))
 
 
 def _severe_when_clean(limit: float, summary: Summary) -> GateCheck:

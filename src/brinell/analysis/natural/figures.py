@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from brinell.analysis.basics import right_when_clean
 from brinell.analysis.natural.knee import find_knee, knee_range
 from brinell.analysis.natural.layout import (
     Absurd,
@@ -14,13 +15,15 @@ from brinell.analysis.natural.layout import (
 )
 from brinell.analysis.natural.severities import corruption_error
 from brinell.analysis.statistics import accuracy_of, share_of
+from brinell.errors import some
 from brinell.store.natural_records import SLIGHT_CHANGE, SLIGHT_FLIPS, Flip, usual_text
 from brinell.store.run import Array, Run
 
-_MOST_LISTED, _MOST_NAMED = 50, 5
+_MOST_LISTED = 50
 
 
-def natural_figures(run: Run, right: Array) -> NaturalFigures:
+def natural_figures(run: Run) -> NaturalFigures:
+    right = right_when_clean(run)
     return NaturalFigures(
         natural={kind: _sweep(run, kind, right) for kind in run.header.natural},
         absurd=_absurd(run, right),
@@ -33,12 +36,11 @@ def natural_gaps(run: Run) -> list[str]:
     header, left = run.header, run.header.natural_left_out
     if not header.natural:
         return ["Bad photos (left out by --only)."]
-    gaps = ["Real bad photos: the perturbations are simulated, and --shifted tests photos from other conditions."]
+    gaps = ["Real bad photos: the perturbations are simulated."]
     if left is None:
         gaps.append(f"Kinds of bad photo other than {', '.join(sweep.title for sweep in header.natural.values())}.")
     elif left:
-        more = f" and {len(left) - _MOST_NAMED} more" if len(left) > _MOST_NAMED else ""
-        gaps.append(f"Other kinds of bad photo: {', '.join(left[:_MOST_NAMED])}{more} (add --corruptions all).")
+        gaps.append(f"Other kinds of bad photo: {some(left)} (add --corruptions all).")
     return gaps
 
 

@@ -4,8 +4,8 @@ import numpy as np
 
 from brinell.analysis.natural.layout import KindError, Severities
 from brinell.analysis.statistics import wilson
-from brinell.store.natural_records import SEVERITY_ANSWERS
-from brinell.store.run import Run
+from brinell.store.natural_records import SEVERITY_ANSWERS, SeverityRecord
+from brinell.store.run import Array, Run
 
 # AlexNet's mean error on the 15 kinds that the benchmark averages (Hendrycks and Dietterich, 2019).
 _ALEXNET = {
@@ -27,12 +27,17 @@ _ALEXNET = {
 }
 
 
+def right_by_severity(run: Run, record: SeverityRecord) -> Array:
+    """By image, kind and severity."""
+    answers = np.frombuffer(b"".join(run.blobs[SEVERITY_ANSWERS].values()), "<i4")
+    return np.asarray(answers.reshape(len(run.clean.labels), len(record.titles), -1) == run.clean.labels[:, None, None])
+
+
 def corruption_error(run: Run) -> Severities | None:
     header, record = run.header, run.header.severities
     if record is None:
         return None
-    answers = np.stack([np.frombuffer(row, "<i4") for row in run.blobs[SEVERITY_ANSWERS].values()])
-    wrong = (answers != run.clean.labels[:, None]).reshape(len(answers), len(record.titles), -1)
+    wrong = ~right_by_severity(run, record)
     like_imagenet = len(header.classes) == 1000 and header.model.input == (3, 224, 224)
     kinds = {
         name: KindError(

@@ -4,16 +4,16 @@ import itertools
 
 import numpy as np
 
+from brinell.analysis.basics import attack_eps
 from brinell.analysis.outsider.layout import BlackBox, LabelsOnly, Outsider, OutsiderFigures, QueryPoint
-from brinell.analysis.outsider.tried import Tried, attack_eps, beside_white_box, tried_by_access
+from brinell.analysis.outsider.tried import Tried, beside_white_box, tried_by_access
 from brinell.analysis.statistics import share_of
-from brinell.analysis.summary import Adversarial
 from brinell.config.outsider import Access
 from brinell.store.outsider_records import OutsiderNotes
 from brinell.store.run import Run
 
 
-def outsider_figures(run: Run, adversarial: Adversarial | None) -> OutsiderFigures:
+def outsider_figures(run: Run) -> OutsiderFigures:
     tried, eps = tried_by_access(run), attack_eps(run)
     if not tried or eps is None:
         return OutsiderFigures()

@@ -4,17 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from brinell.analysis.basics import attack_eps, attacked_images
 from brinell.analysis.outsider.layout import BesideWhiteBox
-from brinell.analysis.statistics import shown_above
+from brinell.analysis.statistics import casts_doubt
 from brinell.config.outsider import Access
-from brinell.eps import format_eps, headline_eps, within
+from brinell.eps import format_eps, within
 from brinell.findings import Finding
 from brinell.store.outsider_records import BEFORE_BLACK_BOX, OutsiderMeasures
-from brinell.store.records import COUNTS
 from brinell.store.run import Array, Run
-
-# Finds cast doubt when they show that more than this share of the white-box survivors can be broken.
-_TOLERATED = 0.01
 
 
 @dataclass(frozen=True)
@@ -28,14 +25,8 @@ class Tried:
     spent: Array
 
 
-def attack_eps(run: Run) -> float | None:
-    attack = run.header.attack
-    return headline_eps(attack.eps, attack.norm, min(run.header.model.input[1:])) if attack else None
-
-
 def tried_by_access(run: Run) -> dict[Access, Tried]:
-    right, found = run.clean.predictions == run.clean.labels, {}
-    counted = right & (run.measures.get(COUNTS, right) > 0)
+    counted, found = attacked_images(run), {}
     for access in run.header.outsiders:
         positions, needed, spent = (run.measures[name] for name in OutsiderMeasures.of(access))
         attacked = counted[positions := positions.astype(int)]
@@ -76,5 +67,5 @@ def outdone_by_queries(run: Run) -> list[Finding]:
     )
     done = "They are counted" if auto else "The chosen attacks' figure leaves them out"
     advice = "add auto to --attacks" if not auto else "add --attacks auto,square to search every image by queries"
-    doubt = shown_above(beside.only_black_box, survivors, _TOLERATED) and not attack.only_single_step
+    doubt = casts_doubt(beside.only_black_box, survivors) and not attack.only_single_step
     return [Finding(kind="black-box", found=found, done=f"{done}, and others may fall too: {advice}.", doubt=doubt)]

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
+from brinell.analysis.basics import headline_of, image_side
 from brinell.analysis.risk.layout import Level, Standing, Verdict, View, ViewName, Weight
 from brinell.analysis.risk.limits import WORST_FIRST, Limits
 from brinell.analysis.risk.views import Outcome, is_black_box
 from brinell.analysis.summary import Measured
 from brinell.config import Exposure
-from brinell.eps import headline_eps, usual_eps
+from brinell.eps import usual_eps
 from brinell.store.records import Header
 
 DEFAULT_EXPOSURE: Exposure = "public"
@@ -100,7 +101,7 @@ def _gaps(header: Header, measured: Measured, exposure: Exposure) -> Iterator[st
         yield "no attack was run"
         return
     record, audit = measured.adversarial.attack, measured.adversarial.audit
-    side = min(measured.model.input[1:])
+    smallest_useful = _LEAST_SHARE_OF_USUAL_EPS * usual_eps(record.norm, image_side(header.model))
     restricted, queries = header.access != "white-box", header.queries or 0
     no_gradients = not measured.model.has_gradients or all(map(is_black_box, record.names))
     reasons = {
@@ -111,8 +112,8 @@ def _gaps(header: Header, measured: Measured, exposure: Exposure) -> Iterator[st
         "the outsider used only some attacks": restricted and "auto" not in record.names,
         "an audit broke survivors of the chosen attacks": audit and audit.significant and "auto" not in record.names,
         "the attack sought only some of the wrong answers": record.criterion in ("targeted", "evasion"),
-        "eps was too small to tell": headline_eps(record.eps, record.norm, side)
-        < _LEAST_SHARE_OF_USUAL_EPS * usual_eps(record.norm, side),
+        "eps was too small to tell": headline_of(record, header.model) < smallest_useful,
+        "no attack aimed at some of the severe errors": header.unsearched,
     }
     yield from (reason for reason, applies in reasons.items() if applies)
 

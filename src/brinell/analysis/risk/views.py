@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from brinell.analysis.basics import attack_eps
 from brinell.analysis.layout import Share
-from brinell.analysis.outsider.tried import attack_eps, white_box_sample
+from brinell.analysis.outsider.tried import white_box_sample
 from brinell.analysis.risk.errors import Grader
 from brinell.analysis.risk.layout import ViewName
 from brinell.analysis.risk.limits import WORST_FIRST, Limits
@@ -16,9 +17,8 @@ from brinell.eps import within
 from brinell.store.records import ALONE
 from brinell.store.run import Array, Run
 
-__all__ = ["Outcome", "attack_eps", "is_black_box", "outcomes"]
-
-_USUAL_QUERIES = {"square": 5000, "nes": 1000, "bandits": 1000, "transfer": 2, "rays": 5000, "hopskipjump": 5000}
+USUAL_QUERIES = {"square": 5000, "nes": 1000, "bandits": 1000, "transfer": 2, "rays": 5000, "hopskipjump": 5000}
+"""The named black-box attacks, whose own settings cannot be read without torch."""
 
 
 @dataclass(frozen=True)
@@ -33,12 +33,12 @@ class Outcome:
 
 
 def is_black_box(attack: str) -> bool:
-    return attack.partition(":")[0] in _USUAL_QUERIES
+    return attack.partition(":")[0] in USUAL_QUERIES
 
 
 def _queries_of(attack: str, limit: int | None) -> int:
     family, typed = attack.partition(":")[0], re.search(r":queries=(\d+)", attack)
-    return int(typed[1]) if typed else limit if limit and family != "transfer" else _USUAL_QUERIES[family]
+    return int(typed[1]) if typed else limit if limit and family != "transfer" else USUAL_QUERIES[family]
 
 
 def outcomes(grader: Grader, limits: Limits) -> dict[ViewName, Outcome]:

@@ -54,7 +54,7 @@ def unknown_gaps(run: Run) -> list[str]:
         gaps.append(f"These detectors of unknown inputs: {', '.join(header.detectors_left_out)}.")
     if header.train:
         return [*gaps, "Test images that occur in training only cropped, shifted or mirrored."]
-    return [*gaps, "Whether the test images were kept out of training (it needs --train)."]
+    return [*gaps, "Whether the test images were kept out of training and validation (it needs --train)."]
 
 
 def _unknown(run: Run, name: str) -> Unknown:

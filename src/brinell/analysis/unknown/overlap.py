@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from brinell.analysis.basics import right_when_clean
 from brinell.analysis.layout import Accuracy
 from brinell.analysis.statistics import accuracy_of, share_of
 from brinell.analysis.unknown.layout import Overlap, SeenImage
@@ -17,7 +18,7 @@ def train_overlap(run: Run) -> Overlap | None:
     for copy in sorted(found, key=lambda copy: (not copy.exact, copy.difference, copy.test, copy.training)):
         closest.setdefault(copy.test, copy)
     seen = np.isin(np.arange(run.header.data.images), [*closest])
-    right = (run.clean.predictions == run.clean.labels)[~seen]
+    right = right_when_clean(run)[~seen]
     return Overlap(
         train=run.header.train,
         seen=share_of(seen),

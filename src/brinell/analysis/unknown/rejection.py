@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from brinell.analysis.basics import right_when_clean
 from brinell.analysis.statistics import auroc, share_of
 from brinell.analysis.unknown.layout import Rejection, Rule
 from brinell.analysis.unknown.scores import scores_of
@@ -80,7 +81,7 @@ def _rule(run: Run, detector: str, known: Parts, unknown: dict[str, Parts]) -> R
     threshold = conformal_threshold(scores[known.calibrate], run.header.reject)
     if not math.isfinite(threshold):
         return None
-    rejected, right = scores[known.score] > threshold, (run.clean.predictions == run.clean.labels)[known.score]
+    rejected, right = scores[known.score] > threshold, right_when_clean(run)[known.score]
     return Rule(
         threshold=threshold,
         good_rejected=share_of(rejected),

@@ -9,18 +9,14 @@ from brinell.analysis.certified.layout import Certified, SmoothedAccuracy
 from brinell.analysis.summary import Adversarial, Summary
 from brinell.report.certified import wording
 from brinell.report.charts import BLUE, GREY, chart, eps_axis, line
-from brinell.store.run import Run
 
 _GREEN, _AMBER = "#14703a", "#e0a030"
 _INCHES = (6.4, 3.3)
 
 
-def certified_section(run: Run, summary: Summary) -> dict[str, Any]:
-    bounds, attack, section = (
-        summary.certified,
-        summary.adversarial,
-        dict[str, Any](sentences=wording.sentences(summary)),
-    )
+def certified_section(summary: Summary) -> dict[str, Any]:
+    bounds, attack = summary.certified, summary.adversarial
+    section: dict[str, Any] = {"sentences": wording.sentences(summary)}
     if bounds and bounds.proved_by and attack:
         section["chart"], section["stages"] = _band(bounds, attack), wording.stages(bounds)
         section["rows"] = [*zip(bounds.curve, attack.curve, strict=True)]

@@ -1,5 +1,6 @@
 """This part's findings in words, for the page and the terminal."""
 
+from brinell.analysis.basics import image_side
 from brinell.analysis.certified.layout import Certified, SmoothedAccuracy
 from brinell.analysis.summary import Summary
 from brinell.eps import format_eps, headline_eps
@@ -28,7 +29,7 @@ def _bound_sentences(summary: Summary, bounds: Certified) -> list[str]:
     proved = {point.eps: point for point in bounds.curve if point.eps and point.certified and bounds.proved_by}
     if not proved:
         return [bounds.given_up or "Bounds certified no image at any eps above 0."]
-    eps = headline_eps(proved, summary.adversarial.attack.norm, min(summary.model.input[1:]))
+    eps = headline_eps(proved, summary.adversarial.attack.norm, image_side(summary.model))
     attacked = next(point for point in summary.adversarial.curve if point.eps == eps)
     band = (
         f"Certified: at eps {format_eps(eps)}, accuracy under any attack is at least {percent(proved[eps].accuracy)} "

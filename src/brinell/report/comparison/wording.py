@@ -2,7 +2,7 @@
 
 from brinell.analysis.comparison.layout import GROUPS, Change, Contender, Pair, Reach, TradeOff
 from brinell.analysis.comparison.paired import SIGNIFICANCE
-from brinell.eps import format_eps
+from brinell.eps import SCALES, format_eps
 from brinell.errors import some
 from brinell.report import markdown
 from brinell.report.wording import listed, percent
@@ -108,13 +108,13 @@ def trade_off_rows(table: TradeOff, *, every_eps: bool) -> list[list[str]]:
 
 
 def trade_off_note(table: TradeOff) -> str:
-    if table.eps is None:
+    if table.eps is None or table.norm is None:
         return "These runs made no attack."
     at = format_eps(table.eps)
     priced = " The price is the points of clean accuracy paid for each point gained there on the first run."
     beaten = " A run is beaten by one at least as accurate both there and when clean, however small the lead."
     return (
-        f"Accuracy under attack is an upper bound. The trade-off is judged at {at}."
+        f"Accuracy under attack is an upper bound. The trade-off is judged at {at} in {SCALES[table.norm].title}."
         + priced * any(row.price is not None for row in table.runs)
         + beaten * any(row.beaten_by is not None for row in table.runs)
     )

@@ -6,6 +6,7 @@ from brinell.analysis.gate.figures import conclusive
 from brinell.analysis.gate.layout import GateCheck
 from brinell.analysis.summary import Summary
 from brinell.errors import printable
+from brinell.report.brief import context, figure_rows
 from brinell.report.gate import wording
 
 # An inconclusive check is an error and not a skip, which every CI system would show as a pass.
@@ -18,8 +19,8 @@ def render_junit(summary: Summary) -> str:
     if gate is None:
         cases.append(_empty_case("Gate"))
         SubElement(cases[-1], "skipped", message=wording.NO_GATE)
-    figures = ["; ".join(filter(None, row)) for row in wording.figure_rows(summary)]
-    return _document(cases, summary.seconds, [summary.model.name, *figures])
+    figures = ["; ".join(row) for row in figure_rows(summary)]
+    return _document(cases, summary.seconds, [*map(str, context(summary)), *figures])
 
 
 def render_unfinished(message: str) -> str:

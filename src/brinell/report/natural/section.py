@@ -1,6 +1,5 @@
 """What natural.html is rendered with."""
 
-import base64
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,12 +11,12 @@ from brinell.store.natural_records import CLEAN_PICTURE, FLIP_PICTURE, is_small,
 from brinell.store.records import EXAMPLES
 from brinell.store.run import Run
 
-_MOST_LISTED = 12
+_MOST_LISTED, _MOST_OPEN = 12, 3
 
 
 @dataclass(frozen=True)
 class Sample:
-    source: str
+    picture: bytes
     strength: str
     answer: str
     right: bool
@@ -27,8 +26,8 @@ class Sample:
 class Case:
     flip: AbsurdPrediction
     cause: str
-    before: str | None
-    after: str | None
+    before: bytes | None
+    after: bytes | None
 
 
 def natural_section(run: Run, summary: Summary) -> dict[str, Any]:
@@ -39,6 +38,7 @@ def natural_section(run: Run, summary: Summary) -> dict[str, Any]:
         "wording": wording,
         "strips": {kind: _strip(run, kind, sweep) for kind, sweep in summary.natural.items()},
         "units": {kind: _axis_unit(sweep) for kind, sweep in summary.natural.items()},
+        "most_open": _MOST_OPEN,
         "cases": cases,
         "pictured": [case for case in cases if case.after][:EXAMPLES],
         "small": is_small(max(run.header.model.input[1:])),
@@ -57,16 +57,11 @@ def _strip(run: Run, kind: str, sweep: Sweep) -> list[Sample]:
         for position, picture in run.blobs.get(sample_name(kind, column), {}).items():
             answer = run.natural[kind][position, column - 1] if column else run.clean.predictions[position]
             name, right = class_title(run.class_name(answer)), answer == run.clean.labels[position]
-            samples.append(Sample(_source(picture), point.text if column else "clean", name, right))
+            samples.append(Sample(picture, point.text if column else "clean", name, right))
     return samples
 
 
 def _case(run: Run, sweep: Sweep, flip: AbsurdPrediction) -> Case:
     pictures = (run.blobs.get(name, {}).get(flip.position) for name in (CLEAN_PICTURE, FLIP_PICTURE))
     cause = f"{sweep.title}, {wording.point_at(sweep, flip.strength).text}"
-    return Case(flip, cause, *(_source(picture) if picture else None for picture in pictures))
-
-
-def _source(picture: bytes) -> str:
-    form = "png" if picture.startswith(b"\x89PNG") else "jpeg"
-    return f"data:image/{form};base64,{base64.b64encode(picture).decode()}"
+    return Case(flip, cause, *pictures)

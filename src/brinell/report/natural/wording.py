@@ -65,16 +65,13 @@ def _crossings(sweep: Sweep) -> list[FloorCrossing]:
     return sorted(filter(None, sweep.below_floor.values()), key=lambda crossing: abs(crossing.strength))
 
 
-def _falling(summary: Summary) -> dict[str, Sweep]:
+def _falling(summary: Summary) -> list[Sweep]:
     """The sweeps with a knee, or that go below a floor which the clean images meet."""
-    return {
-        kind: sweep
-        for kind, sweep in weakest_first(summary).items()
-        if sweep.knee is not None or any(crossing.strength for crossing in _crossings(sweep))
-    }
+    sweeps = weakest_first(summary).values()
+    return [sweep for sweep in sweeps if sweep.knee is not None or any(found.strength for found in _crossings(sweep))]
 
 
-def sweep_sentence(kind: str, sweep: Sweep) -> str:
+def _sweep_sentence(sweep: Sweep) -> str:
     clean, worst = point_at(sweep, 0), worst_point(sweep)
     verb = "fell" if worst.correct < clean.correct else "went"
     text = (
@@ -115,16 +112,16 @@ def sentences(summary: Summary) -> list[str]:
     """The findings, the worst first."""
     if not summary.natural:
         return []
-    falls = [sweep_sentence(*entry) for entry in _falling(summary).items()]
+    falls = [*map(_sweep_sentence, _falling(summary))]
     if not falls:
-        weakest = sweep_sentence(*next(iter(weakest_first(summary).items())))
+        weakest = _sweep_sentence(next(iter(weakest_first(summary).values())))
         falls = [f"These images show no knee for any kind of bad photo in its tested range. {weakest}"]
     return [*filter(None, [falls[0], absurd_sentence(summary), *falls[1:], severity_sentence(summary)])]
 
 
 def next_steps(summary: Summary) -> list[str]:
     steps = []
-    if falling := [*_falling(summary).values()][:_MOST_NAMED]:
+    if falling := _falling(summary)[:_MOST_NAMED]:
         names = "; ".join(sweep.title for sweep in falling)
         steps.append(
             f"Check whether real photos reach the strengths at which accuracy falls ({names}). If they do, add such "

@@ -9,10 +9,9 @@ from brinell.analysis.outsider.layout import BlackBox
 from brinell.analysis.summary import Summary
 from brinell.report.charts import BLUE, GREY, RED, chart, line
 from brinell.report.outsider import wording
-from brinell.store.run import Run
 
 
-def outsider_section(run: Run, summary: Summary) -> dict[str, Any]:
+def outsider_section(summary: Summary) -> dict[str, Any]:
     figures = summary.black_box
     if figures is None:
         return {}

@@ -50,7 +50,7 @@ def class_chart(classes: Sequence[ClassFigures]) -> Markup:
         axes.grid(True, axis="x")
         axes.figure.legend(loc="outside upper right", ncols=2 if len(views) > 3 else 3, labelcolor=GREY)
 
-    return chart("classes", (5.2, 1 + 0.36 * max(len(classes), 4)), draw)
+    return chart("classes", (5.2, 1 + 0.36 * max(len(classes), 4)), draw, fitted=True)
 
 
 def _short(name: str) -> str:

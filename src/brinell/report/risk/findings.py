@@ -8,7 +8,7 @@ from brinell.report.outsider import wording as outsider
 from brinell.report.risk import verdict, wording
 from brinell.report.unknown import wording as unknown
 
-_MOST_PER_PART = 3
+_MOST_ON_SWEEPS, _MOST_ON_UNKNOWN = 3, 2
 
 
 def findings(summary: Summary) -> list[str]:
@@ -19,9 +19,9 @@ def findings(summary: Summary) -> list[str]:
         wording.aim_sentence(summary),
         *outsider.sentences(summary),
         *certified.sentences(summary),
-        *natural.sentences(summary)[:_MOST_PER_PART],
+        *natural.sentences(summary)[:_MOST_ON_SWEEPS],
         wording.natural_sentence(summary),
-        *unknown.sentences(summary)[:_MOST_PER_PART],
+        *unknown.sentences(summary)[:_MOST_ON_UNKNOWN],
     ]
     return [sentence for sentence in found if sentence]
 

@@ -7,7 +7,8 @@ from brinell.analysis.risk.layout import Errors
 from brinell.analysis.summary import Summary
 from brinell.eps import format_eps
 from brinell.report.attack_wording import AttackWords
-from brinell.report.natural.wording import knee_text, worst_point
+from brinell.report.natural.wording import knee_text, weakest_first, worst_point
+from brinell.report.risk.wording import sweep_errors
 from brinell.report.wording import percent
 
 
@@ -39,20 +40,12 @@ def overview(summary: Summary) -> list[Group]:
             Line(f"eps {format_eps(point.eps)}", point.accuracy, point.interval, percent(point.asr), found)
             for point, found in zip(attack.curve, errors.attack, strict=True)
         ]
-        title = "One-step probe" if attack.attack.only_single_step else "Attack"
-        title = "An outsider's attack" if AttackWords(summary, attack).outsider else title
-        norm = AttackWords(summary, attack).norm
-        groups.append(
-            Group(
-                "adversarial",
-                f"{title} ({norm})",
-                "Withstands, at most" if attack.attack.classes[0] else "At most",
-                "Attack success",
-                lines,
-            )
-        )
+        words, record = AttackWords(summary, attack), attack.attack
+        title = "An outsider's attack" if words.outsider else "One-step probe" if record.only_single_step else "Attack"
+        accuracy = "Withstands, at most" if record.classes[0] else "At most"
+        groups.append(Group("adversarial", f"{title} ({words.norm})", accuracy, "Attack success", lines))
     if summary.natural:
-        lines = [_sweep_line(summary, kind) for kind in summary.natural]
+        lines = [_sweep_line(summary, kind) for kind in weakest_first(summary)]
         groups.append(Group("natural", "Bad photos, at their worst", "Accuracy", "Knee", lines))
     return groups
 
@@ -60,6 +53,6 @@ def overview(summary: Summary) -> list[Group]:
 def _sweep_line(summary: Summary, kind: str) -> Line:
     sweep = summary.natural[kind]
     worst = worst_point(sweep)
-    errors = next(found for found in summary.errors.natural[kind] if found.strength == worst.strength)
+    errors = sweep_errors(summary, kind, worst.strength)
     title = f"{sweep.title}, {worst.text}"
     return Line(title, worst.accuracy, worst.interval, knee_text(sweep), errors)

@@ -80,9 +80,12 @@ def next_steps(summary: Summary) -> list[str]:
     weighed = [view for view in verdict.views if view.weight != "noted"]
     failed = {view.name: view for view in weighed if view.standing == "fails"}
     if "clean" in failed:
-        steps.append("Improve the model on untouched images first, starting with the classes that lead the table.")
+        steps.append("Improve the model on untouched images first, starting with its weakest classes.")
     if failed.keys() & {"white-box", "black-box"}:
-        steps.append("Train on attacked images, or limit who can query the model and see its weights; then test again.")
+        steps.append(
+            "Limit who can query the model and see its weights, or train it on attacked images (brinell harden), "
+            "which costs clean accuracy and leaves some weakness; then test again."
+        )
     limit, errors = verdict.severe_limit, wording.headline_errors(summary)
     if limit is not None and any(view.severe and view.severe.rate > limit for view in failed.values()):
         worst = errors.worst if errors and failed.keys() & {"white-box", "black-box"} else None

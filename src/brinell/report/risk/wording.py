@@ -41,6 +41,10 @@ def headline_errors(summary: Summary) -> AttackErrors | None:
     return next((errors for errors in summary.errors.attack if errors.eps == eps), None)
 
 
+def sweep_errors(summary: Summary, kind: str, strength: float) -> SweepErrors:
+    return next(errors for errors in summary.errors.natural[kind] if errors.strength == strength)
+
+
 def gravity(errors: Errors) -> tuple[int, int]:
     return (errors.worst.severity or 0, errors.worst.count - errors.worst.clean) if errors.worst else (-1, 0)
 
