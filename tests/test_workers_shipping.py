@@ -39,7 +39,11 @@ class Head(nn.Linear):
     def forward(self, features):
         from .late import gain
         return super().forward(features) * gain() * one()
+
+    def fit(self):
+        from own_parts.train import main
 """,
+    "own_parts/train.py": "raise SystemExit('This script must not be run.')\n",
     "own_parts/late.py": "def gain():\n    from own_parts import constants\n    return constants.GAIN\n",
     "own_parts/constants.py": "GAIN = 2\n",
     "own_parts/secret.py": "TOKEN = 'not for the cluster'\n",
@@ -185,7 +189,7 @@ class Forgetful(nn.Linear):
         if self.changes == "weights":
             self.bias.data += 1e-4
         else:
-            self.gain = -1
+            self.gain = 1.01
 
 
 @pytest.mark.parametrize("changes", ["weights", "answers"])

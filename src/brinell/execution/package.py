@@ -25,7 +25,7 @@ from brinell.models.trial import gap
 
 _FIX = "or leave out --workers and --cluster"
 # Shares of the largest logit. Another kind of processor rounds differently, above all in half precision or int8.
-_SAME_ANSWERS = 0.05
+_SAME_PROCESSOR, _OTHER_PROCESSOR = 1e-3, 0.05
 
 
 def _own_code() -> str:
@@ -110,8 +110,9 @@ def _answers(setup: Setup, images: Tensor) -> Tensor:
 
 def _agree(setup: Setup, ours: Tensor, theirs: Tensor) -> bool:
     model = setup.prepared.model
-    varies = model.draws > 1 or model.unstable
-    return varies or gap(ours, theirs) <= _SAME_ANSWERS * float(theirs.nan_to_num(0, 0, 0).abs().max())
+    share = _OTHER_PROCESSOR if setup.config.cluster or model.device.type == "cuda" else _SAME_PROCESSOR
+    allowed = share * float(theirs.nan_to_num(0, 0, 0).abs().max()) + model.noise
+    return model.draws > 1 or model.unstable or gap(ours, theirs) <= allowed
 
 
 def _without_data(item: Any) -> Any:

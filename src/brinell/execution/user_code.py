@@ -1,6 +1,7 @@
 """The user's own modules, which a worker cannot import."""
 
 import dis
+import itertools
 import sys
 import sysconfig
 from collections.abc import Iterator
@@ -8,7 +9,7 @@ from contextlib import suppress
 from functools import cache
 from importlib import util
 from importlib.abc import Loader, MetaPathFinder
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
@@ -22,35 +23,40 @@ def is_own(name: str, file: str | None) -> bool:
     """Whether this is Python source that no installer put there."""
     if file is None or not file.endswith(".py") or name.partition(".")[0] in ("brinell", "__main__"):
         return False
-    path = Path(file)
-    installed = {"site-packages", "dist-packages"} & {*path.parts} or path.is_relative_to(sysconfig.get_path("stdlib"))
-    return path.is_file() and not installed
+    return Path(file).is_file() and not _installed(Path(file))
+
+
+def _installed(path: Path) -> bool:
+    return bool({"site-packages", "dist-packages"} & {*path.parts}) or path.is_relative_to(sysconfig.get_path("stdlib"))
 
 
 def add_imported(code: CodeType, package: str | None, sources: Sources) -> None:
     """Add the user's modules that this code imports when it runs, and those that they import."""
-    for name in _imports(code, package):
-        parts = name.split(".")
-        for length in range(1, len(parts) + 1):
-            if not _add(".".join(parts[:length]), sources):
-                break
+    for imported in _imports(code, package):
+        for name, file in _own_files(imported):
+            if name not in sources:
+                sources[name] = str(file), file.read_bytes() if file.is_file() else b""
+                parent = name if file.name == "__init__.py" else name.rpartition(".")[0]
+                add_imported(compile(sources[name][1], file, "exec"), parent, sources)
 
 
-def _add(name: str, sources: Sources) -> bool:
-    if name in sources:
-        return True
-    try:
-        spec = util.find_spec(name)
-    except (ImportError, ValueError):
-        return False
-    if spec and spec.origin is None and (folders := list(spec.submodule_search_locations or ())):
-        if {"site-packages", "dist-packages"} & {*Path(folders[0]).parts}:
-            return False
-        sources[name] = str(Path(folders[0], "__init__.py")), b""
-    elif spec and spec.origin and is_own(name, spec.origin):
-        sources[name] = spec.origin, Path(spec.origin).read_bytes()
-        add_imported(compile(sources[name][1], spec.origin, "exec"), spec.parent, sources)
-    return name in sources
+def _own_files(imported: str) -> Iterator[tuple[str, Path]]:
+    """Those of a module's packages, then its own. None is run: a method that is never called may import a script."""
+    folders: list[str] = []
+    for name in itertools.accumulate(imported.split("."), "{}.{}".format):
+        package, _, last = name.rpartition(".")
+        try:
+            # Given a dotted name that is not loaded, util.find_spec would import what is before the dot.
+            spec = PathFinder.find_spec(last, folders) if package and name not in sys.modules else util.find_spec(name)
+        except (ImportError, ValueError):
+            return
+        folders = list(spec.submodule_search_locations or ()) if spec else []
+        if spec and spec.origin and is_own(name, spec.origin):
+            yield name, Path(spec.origin)
+        elif spec and not spec.origin and folders and not _installed(Path(folders[0])):
+            yield name, Path(folders[0], "__init__.py")
+        else:
+            return
 
 
 def _imports(code: CodeType, package: str | None) -> Iterator[str]:
