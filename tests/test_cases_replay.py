@@ -210,6 +210,28 @@ def test_a_replay_announces_its_queries_and_keeps_within_them_or_is_refused(line
         assert most / 2 < server.images - before <= most <= 3000
 
 
+def test_a_stopped_replay_pays_only_for_the_rest_unless_the_model_has_changed(linear, library, tmp_path):
+    def stop(stage, done, total):
+        if stage == "attacking afresh" and done == total:
+            raise KeyboardInterrupt
+
+    def sent(folder, **options):
+        before = server.images
+        summary = replay(library, server.v2, out=tmp_path / folder, read_only=True, queries=20, **FAST, **options)
+        return server.images - before, summary.cases
+
+    with Server(half_mended(linear), binary=True) as server:
+        whole, cases = sent("whole")
+        assert sent("whole") == (whole, cases)
+        for folder in ("same", "changed"):
+            with pytest.raises(KeyboardInterrupt):
+                sent(folder, on_progress=stop)
+        rest, resumed = sent("same")
+        assert (resumed, rest < whole / 3) == (cases, True)
+        server.model = retrained(linear)
+        assert sent("changed") == sent("new")
+
+
 def test_the_check_of_a_library_is_not_planned_as_a_second_run(linear, library):
     options = {"only": "natural", "corruptions": "brightness", "limit": 2, "classes": NAMES, "budget": 200}
     with Server(linear, binary=True) as server:

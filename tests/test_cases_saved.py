@@ -252,6 +252,18 @@ def test_a_folder_that_is_no_library_is_refused_before_any_work(linear, library,
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.parametrize("out", ["", "runs/v1"])
+def test_a_run_inside_its_new_library_is_refused_before_any_work(linear, library, out):
+    with pytest.raises(brinell.InputError, match="a folder of its own"):
+        fill(linear, library, out=library / out)
+    assert not library.exists()
+
+
+def test_a_library_may_lie_inside_its_run(linear, tmp_path):
+    first, again = (fill(linear, tmp_path / "cases", out=tmp_path, limit=8).cases for _ in range(2))
+    assert first.added == again.added == len(manifest(tmp_path / "cases")) > 0
+
+
 def test_a_run_mends_a_damaged_file_that_it_finds_again_and_names_one_that_it_does_not(linear, library):
     fill(linear, library)
     file = manifest(library)[0]["file"]

@@ -16,6 +16,7 @@ from brinell.store.database import FORMAT, open_store
 from tests.linear import Linear
 
 DOCS = Path(__file__).parents[1] / "docs"
+STORED = Path(__file__).parent / "stored"
 
 
 @pytest.fixture
@@ -168,6 +169,32 @@ def test_a_later_format_is_refused(linear, tmp_path):
         brinell.open_run(tmp_path)
 
 
+@pytest.mark.parametrize("table", ["header", "answers"])
+def test_a_damaged_store_gets_one_sentence(cli, tmp_path, table):
+    with closing(sqlite3.connect(file := tmp_path / "run.sqlite")) as connection:
+        connection.executescript((STORED / "format-2.sql").read_text())
+        query = "SELECT (rootpage - 1) * page_size FROM sqlite_master, pragma_page_size WHERE name = ?"
+        (start,) = connection.execute(query, [table]).fetchone()
+    with file.open("r+b") as stream:
+        stream.seek(start)
+        stream.write(bytes(100))
+    status, _, error = cli("report", tmp_path)
+    assert (status, error.count("\n"), "run.sqlite is damaged" in error) == (2, 1, True)
+
+
+def test_the_log_goes_to_its_file_and_not_to_the_callers_handlers(linear, tmp_path, caplog):
+    brinell.evaluate(linear, linear.data, out=tmp_path, only="ood")
+    assert "Finished: done" in (tmp_path / "run.log").read_text()
+    assert not caplog.records
+
+
+def test_only_the_pictures_of_the_easiest_and_hardest_failures_are_read(linear, monkeypatch):
+    monkeypatch.setattr("brinell.evaluation.task.shards", lambda *_: [range(20), range(20, 40)])
+    run = brinell.evaluate(linear, linear.data, only="adversarial", eps=0.2, effort="quick")
+    ranked = run.distances.argsort(stable=True).tolist()
+    assert [picture.position for picture in run._run.pictures] == sorted(ranked[:4] + ranked[-4:])
+
+
 def holds_all_of(new, old):
     if isinstance(old, dict):
         return all(holds_all_of(new[key], value) for key, value in old.items())
@@ -178,12 +205,11 @@ def holds_all_of(new, old):
 
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_stored_run_opens_whole_and_is_left_unchanged(cli, tmp_path, version):
-    stored, file = Path(__file__).parent / "stored", tmp_path / "run.sqlite"
-    with closing(sqlite3.connect(file)) as connection:
-        connection.executescript((stored / f"format-{version}.sql").read_text())
+    with closing(sqlite3.connect(file := tmp_path / "run.sqlite")) as connection:
+        connection.executescript((STORED / f"format-{version}.sql").read_text())
     before = file.read_bytes()
     assert cli("report", tmp_path)[0] == 0
-    old = json.loads((stored / f"format-{version}.json").read_text())
+    old = json.loads((STORED / f"format-{version}.json").read_text())
     # Advice is written anew for each release.
     del old["not_tested"], old["cautions"]
     for item in old.get("checklist", []):

@@ -129,6 +129,12 @@ def test_a_long_run_gets_workers_unasked_and_goes_on_without_them(idle_workers, 
     assert run.summary.clean.total == 40
 
 
+def test_a_finished_run_starts_no_workers(linear, tmp_path, monkeypatch):
+    brinell.evaluate(linear, linear.data, only="ood", out=tmp_path)
+    monkeypatch.delattr(Staffing, "crew")
+    assert brinell.evaluate(linear, linear.data, only="ood", out=tmp_path).summary.reused
+
+
 def test_a_served_model_and_a_short_run_stay_in_this_process(idle_workers, linear):
     with ready(linear, linear.data, workers="auto", only="ood") as (setup, _):
         assert Staffing(setup.config, linear).crew(setup, 8, 1.0) is None

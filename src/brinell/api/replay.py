@@ -17,7 +17,7 @@ from brinell.config.cases import ReplayOptions
 from brinell.config.reading import read_options, read_toml
 from brinell.errors import InputError, printable
 from brinell.evaluation.case_attack import Afresh, attack_afresh
-from brinell.evaluation.case_queries import within_budget
+from brinell.evaluation.case_queries import resumable, within_budget
 from brinell.evaluation.case_replay import Replayer, Verdict, clean_images, tally
 from brinell.evaluation.setup import set_up
 from brinell.findings import merged
@@ -61,7 +61,9 @@ def replay(
             (folder / RESULT_NAME).unlink(missing_ok=True)
         forgotten = _forget_damaged(library) if settings.forget_damaged else 0
         with _fitted(library, model, settings) as replayer:
-            verdicts, afresh = replayer.verdicts(on_progress), attack_afresh(replayer, on_progress)
+            verdicts = replayer.verdicts(on_progress)
+            with resumable(replayer.setup, folder, verdicts):
+                afresh = attack_afresh(replayer, on_progress)
             if not settings.read_only:
                 replayer.record(verdicts)
                 write_table(library)

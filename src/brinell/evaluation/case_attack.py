@@ -10,6 +10,7 @@ from brinell.attacks.threat import Threat
 from brinell.attacks.warm_start import warm_start
 from brinell.core.batch import derive_seed
 from brinell.evaluation.case_replay import Loaded, Replayer
+from brinell.evaluation.case_verdicts import as_images
 from brinell.findings import Finding
 from brinell.models.isolation import seed_model
 from brinell.progress import OnProgress, OnShare
@@ -51,8 +52,8 @@ def _by_threat(replayer: Replayer) -> Iterator[tuple[Threat, list[Entry]]]:
 def _attack(replayer: Replayer, threat: Threat, loaded: Loaded, afresh: Afresh, on_progress: OnShare) -> None:
     seed = derive_seed(threat.config.seed, "afresh", loaded.entries[0].case.id)
     seed_model(threat.model.device, seed)
-    search = threat.search(loaded.clean, loaded.goal, seed)
+    search = threat.search(as_images(loaded.clean, threat.model), loaded.goal, seed)
     rivals = loaded.goal.labels.new_tensor([replayer.output(entry, entry.case.prediction) for entry in loaded.entries])
-    warm_start(search, loaded.failing, rivals)
+    warm_start(search, as_images(loaded.failing, threat.model), rivals)
     afresh.findings.extend(run_attacks(threat, search, on_progress, distances=True).findings)
     afresh.distances.update(zip((entry.number for entry in loaded.entries), search.distance.tolist(), strict=True))

@@ -20,7 +20,7 @@ from brinell.corruptions.recipe import Recipe
 from brinell.eps import NormName, within
 from brinell.evaluation.case_verdicts import as_images, fools
 from brinell.evaluation.task import Work
-from brinell.store.case_files import decode, encode, ends_first
+from brinell.store.case_files import Pixels, encode, ends_first
 from brinell.store.case_records import (
     ADVERSARIAL,
     CASE_BLOBS,
@@ -40,6 +40,13 @@ class Step(NamedTuple):
     text: str
     recipe: Recipe
     answers: Tensor
+
+
+class _Confirmed(NamedTuple):
+    """It is encoded only if there is room for it."""
+
+    failure: Failure
+    pixels: Pixels
 
 
 @contextmanager
@@ -89,7 +96,7 @@ def capture_bad_photos(
         else:
             usable = right
         for turn, ((name, series), steps) in enumerate(kinds.items(), 1):
-            finds: dict[int, Find] = {}
+            finds: dict[int, _Confirmed] = {}
             failed = torch.zeros_like(right)
             for step in steps:
                 wrong = right & (step.answers != labels)
@@ -102,24 +109,26 @@ def capture_bad_photos(
 
 def _confirm(
     work: Work, goal: Goal, norm: NormName, images: Tensor, facts: dict[int, dict[str, Any]]
-) -> dict[int, Find]:
-    """Save the rows that have `facts`, read them back, and keep those that then fool the deployed model."""
+) -> dict[int, _Confirmed]:
+    """Round the rows that have `facts` to 8 bits, and keep those that then fool the deployed model."""
     if not facts:
         return {}
     model, index = work.setup.prepared.model, work.batch.labels.new_tensor([*facts])
-    files = [encode(to_bytes(images[row])) for row in facts]
-    saved = as_images([*map(decode, files)], model)
+    pixels = {row: to_bytes(images[row]) for row in facts}
+    saved = as_images([*pixels.values()], model)
     fooled, answers = fools(model, goal[index], saved, clearly=True)
     distances = NORMS[norm].size(((saved * 255).round() - (work.batch.images[index] * 255).round()).double()) / 255
     columns = (index, fooled & (distances > 0), distances, work.batch.labels[index], answers)
     return {
-        row: Find(Failure(norm=norm, distance=distance, label=label, prediction=answer, **facts[row]), png)
-        for png, row, kept, distance, label, answer in zip(files, *(column.tolist() for column in columns), strict=True)
+        row: _Confirmed(
+            Failure(norm=norm, distance=distance, label=label, prediction=answer, **facts[row]), pixels[row]
+        )
+        for row, kept, distance, label, answer in zip(*(column.tolist() for column in columns), strict=True)
         if kept
     }
 
 
-def _store(work: Work, finder: str, rows: Sequence[int], finds: dict[int, Find], up_to: float = 1) -> None:
+def _store(work: Work, finder: str, rows: Sequence[int], finds: dict[int, _Confirmed], up_to: float = 1) -> None:
     """A piece has room for its shard's share of the size limit, so that the run's store is bounded too.
 
     These finds may fill that room `up_to` this part of it.
@@ -133,7 +142,7 @@ def _store(work: Work, finder: str, rows: Sequence[int], finds: dict[int, Find],
     for row in ends_first(sorted(finds, key=lambda row: finds[row].failure.difficulty)):
         if room <= 0:
             break
-        contents[row] = finds[row].pack()
+        contents[row] = Find(finds[row].failure, encode(finds[row].pixels)).pack()
         room -= len(contents[row])
         if ids[row] not in has_clean:
             piece.rows.append(clean := Blob(CLEAN_BLOB, ids[row], encode(to_bytes(work.batch.images[row]))))

@@ -43,10 +43,11 @@ class _Intake:
         self.counts, self.room = Intake(), 0
         self._setup, self._store, self._library, self._visit = setup, store, library, visit
         self._seen: set[str] = set()
+        self._clean_ids: dict[int, str] = {}
 
     def most_wanted_first(self) -> list[tuple[str, int]]:
         """Attacks before bad photos, whose kinds take turns."""
-        names = sorted(name for name in self._store.names(Blob) if name.startswith(FAILURE_BLOB))
+        names = [name for name in self._store.distinct(Blob, "name") if name.startswith(FAILURE_BLOB)]
         attacks = [name for name in names if name.startswith(FAILURE_BLOB + ADVERSARIAL)]
         order: list[tuple[str, int]] = []
         for group in (attacks, [name for name in names if name not in attacks]):
@@ -70,8 +71,10 @@ class _Intake:
 
     def offer(self, name: str, position: int) -> None:
         find, clean = Find.unpack(self._blob(name, position)), self._blob(CLEAN_BLOB, position)
-        id_, clean_id = (pixel_hash(decode(png)) for png in (find.png, clean))
-        case = Case(id=id_, clean=clean_id, image=self._setup.test.name(position), **dict(find.failure))
+        if position not in self._clean_ids:
+            self._clean_ids[position] = pixel_hash(decode(clean))
+        id_, image = pixel_hash(decode(find.png)), self._setup.test.name(position)
+        case = Case(id=id_, clean=self._clean_ids[position], image=image, **dict(find.failure))
         self._admit(case, find.png, clean)
 
     def _admit(self, case: Case, png: bytes, clean: bytes) -> None:

@@ -1,20 +1,24 @@
 """What a replay sends to a model behind a URL."""
 
 import dataclasses
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 
 from brinell.errors import InputError
-from brinell.evaluation.case_replay import SAMPLE_IMAGES
+from brinell.evaluation.case_replay import SAMPLE_IMAGES, Verdict
 from brinell.evaluation.case_verdicts import DRAWS
 from brinell.evaluation.served_stage import log
 from brinell.evaluation.setup import Setup
 from brinell.models.affordable import affordable
+from brinell.models.served.ledger import Journal, Ledger
 from brinell.store.case_records import ADVERSARIAL
 from brinell.store.library import Entry
 
 
 def within_budget(setup: Setup, entries: Sequence[Entry]) -> Setup:
-    """Cut the default queries to fit, and announce them. A replay cannot resume, so its worst case must fit."""
+    """Cut the default queries to fit, and announce them. The worst case must fit."""
     service, threat, budget = setup.network.service, setup.threat, setup.config.budget
     if service is None or threat.queries is None:
         return setup
@@ -36,3 +40,17 @@ def within_budget(setup: Setup, entries: Sequence[Entry]) -> Setup:
         f"fresh attack. A query is one image, and the budget is {budget:,}."
     )
     return dataclasses.replace(setup, threat=threat.within(queries))
+
+
+@contextmanager
+def resumable(setup: Setup, folder: Path | None, verdicts: Sequence[Verdict]) -> Iterator[None]:
+    """Keep a service's answers in `folder` until the block ends well, so that a repeat does not pay for them again."""
+    # A random model's earlier answers would pass for fresh draws.
+    if folder is None or (service := setup.network.service) is None or setup.record.random:
+        yield
+        return
+    # The next release has the same URL, and may give the same labels to the few images behind the hash.
+    model = hashlib.sha256(repr((setup.record.sha256, [verdict.prediction for verdict in verdicts])).encode())
+    service.journal = journal = Journal(Ledger(folder, setup.config.budget), model.digest())
+    yield
+    journal.clear()

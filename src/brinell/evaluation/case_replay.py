@@ -1,14 +1,15 @@
 """Put a library's saved pictures to a model."""
 
 import dataclasses
+import functools
 import itertools
+import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
 
 from brinell.core.batch import derive_seed, shards
 from brinell.core.goal import Goal
@@ -42,8 +43,8 @@ class Loaded:
     """Cases of one criterion whose files are whole."""
 
     entries: list[Entry]
-    clean: Tensor
-    failing: Tensor
+    clean: list[Pixels]
+    failing: list[Pixels]
     goal: Goal
 
 
@@ -102,22 +103,21 @@ class Replayer:
         criteria = defaultdict(list)
         for entry in entries:
             criteria[bool(entry.case.wanted), entry.case.confidence].append(entry)
-        channels, height, width = self.setup.record.input
         for alike in criteria.values():
-            for shard in shards(len(alike), channels * height * width):
-                pairs = [(alike[at], pair) for at in shard if (pair := self._read(alike[at]))]
-                if whole := [entry for entry, _ in pairs]:
-                    clean, failing = (
-                        as_images([pair[side] for _, pair in pairs], self.setup.prepared.model) for side in (0, 1)
-                    )
+            for shard in shards(len(alike), math.prod(self.setup.record.input)):
+                if rows := [*self._read(alike[at] for at in shard)]:
+                    whole, clean, failing = map(list, zip(*rows, strict=True))
                     yield Loaded(whole, clean, failing, self._goal(whole))
 
-    def _read(self, entry: Entry) -> list[Pixels] | None:
-        files = {file: self.library.read(file, entry.origin.shape) for file in (entry.case.clean_file, entry.case.file)}
-        if damaged := tuple(file for file, pixels in files.items() if pixels is None):
-            self.damaged[entry.number] = damaged
-            return None
-        return [pixels for pixels in files.values() if pixels is not None]
+    def _read(self, entries: Iterable[Entry]) -> Iterator[tuple[Entry, Pixels, Pixels]]:
+        read = functools.cache(lambda file: self.library.read(file, self.setup.record.input))
+        for entry in entries:
+            files = entry.case.clean_file, entry.case.file
+            clean, failing = map(read, files)
+            if clean is None or failing is None:
+                self.damaged[entry.number] = tuple(file for file in files if read(file) is None)
+            else:
+                yield entry, clean, failing
 
     def _goal(self, entries: Sequence[Entry]) -> Goal:
         model, first = self.setup.prepared.model, entries[0].case
@@ -138,8 +138,9 @@ class Replayer:
         # A random model that passed a case once had luck, and was not fixed.
         fixed_on = self.library.fixed_on(self.setup.record.sha256 if model.draws > 1 else None)
         seed_model(model.device, derive_seed(self.setup.config.seed, "replay"))
-        for loaded in self.load(self.entries):
-            fooled, answers = fools(model, loaded.goal, loaded.failing)
+        # In this order, the cases of one clean image share its reading.
+        for loaded in self.load(sorted(self.entries, key=lambda entry: entry.case.clean)):
+            fooled, answers = fools(model, loaded.goal, as_images(loaded.failing, model))
             for entry, fails, answer in zip(loaded.entries, fooled.tolist(), answers.tolist(), strict=True):
                 before = fixed_on.get(entry.number) if fails else None
                 status: Status = "fixed" if not fails else "still failing" if before is None else "failing again"

@@ -4,7 +4,7 @@ import uuid
 from datetime import UTC, datetime
 from pathlib import Path
 
-from brinell.errors import printable
+from brinell.errors import InputError, printable
 from brinell.evaluation.case_intake import take_in
 from brinell.evaluation.case_replay import Replayer, tally
 from brinell.evaluation.setup import Setup
@@ -14,6 +14,12 @@ from brinell.store.database import Store
 from brinell.store.library import check_writable, is_library, open_library
 from brinell.store.library_table import extremes, named, write_table
 from brinell.store.records import EXAMPLES, Piece
+
+
+def refuse_run_in_library(run: Path, library: Path) -> None:
+    """A library is made after the run's work, and only in a folder that holds nothing else."""
+    if run.resolve().is_relative_to(library.resolve()) and not is_library(library):
+        raise InputError(f"--out would write into the new case library {library}: give each a folder of its own.")
 
 
 def case_header(setup: Setup) -> CaseHeader:

@@ -22,7 +22,7 @@ _LIBRARIES = ("brinell", "torch", "numpy", "pillow", "onnxruntime", "onnx2pytorc
 
 
 def make_header(setup: Setup, digests: Digests, pieces: int) -> Header:
-    config, device = setup.config, setup.prepared.model.device
+    config = setup.config
     return Header(
         started=datetime.now(UTC).isoformat(timespec="seconds"),
         note=config.note,
@@ -44,9 +44,7 @@ def make_header(setup: Setup, digests: Digests, pieces: int) -> Header:
         shifted=config.shifted is not None,
         pieces=pieces,
         remarks=tuple(note for images in setup.datasets.values() for note in images.source.notes),
-        device=torch.cuda.get_device_name(device)
-        if device.type == "cuda"
-        else f"CPU, {torch.get_num_threads()} threads",
+        device=_device_name(setup.prepared.model.device),
         versions={"python": platform.python_version()} | _installed(),
     )
 
@@ -65,6 +63,13 @@ def _attack_record(setup: Setup) -> AttackRecord:
         confidence=threat.confidence,
         effort=config.effort,
         single_step=tuple(method.name for method in threat.methods if method.single_step),
+    )
+
+
+def _device_name(device: torch.device) -> str:
+    threads = torch.get_num_threads()
+    return (
+        torch.cuda.get_device_name(device) if device.type == "cuda" else f"CPU, {threads} thread{'s' * (threads > 1)}"
     )
 
 

@@ -78,24 +78,9 @@ def set_up(model: Any, data: Any, config: Config, folder: Path | None = None) ->
         own_names = network.classes if network.classes and len(network.classes) == count else None
         names = read_classes(config.classes, count, config.encoding) if config.classes else own_names
         labelling = match_labels(source, count, names, network.class_ids)
-        shaping = test.shaping
-        record = ModelRecord(
-            name=network.name,
-            sha256=model_hash(network, modules, prepared),
-            input=(shaping.channels, *shaping.size),
-            resizing=network.fit_text if shaping.fit else "stretched where the size differs",
-            mean=network.mean,
-            std=network.std,
-            output_kind=prepared.output_kind,
-            output=config.output,
-            has_gradients=prepared.model.stand_in is not None,
-            gradients=prepared.model.source,
-            unstable=prepared.model.unstable,
-            random=prepared.model.draws > 1,
-            preprocess=network.preprocess.name if network.preprocess else None,
-        )
+        record = _record(network, modules, prepared, test.shaping, config)
         # Unknown photos come in any size, and the model's is known by now.
-        any_size = dataclasses.replace(shaping, resize_pictures=True)
+        any_size = dataclasses.replace(test.shaping, resize_pictures=True)
         ood = {name: ImageSet(other, choose(other, config.limit), any_size) for name, other in unknown.items()}
         threat = make_threat(config, prepared.model, lambda given: find_class(given, labelling.classes))
         costs = costs_for(config, labelling.classes)
@@ -107,6 +92,26 @@ def set_up(model: Any, data: Any, config: Config, folder: Path | None = None) ->
             detectors = line_up(prepared, _fitting(network, modules, prepared, labelling, train, config))
         copies = CopySearch(test, train) if train else None
         yield Setup(config, network, modules, prepared, record, labelling, threat, costs, test, ood, detectors, copies)
+
+
+def _record(
+    network: Network, modules: list[nn.Module], prepared: Prepared, shaping: Shaping, config: Config
+) -> ModelRecord:
+    return ModelRecord(
+        name=network.name,
+        sha256=model_hash(network, modules, prepared),
+        input=(shaping.channels, *shaping.size),
+        resizing=network.fit_text if shaping.fit else "stretched where the size differs",
+        mean=network.mean,
+        std=network.std,
+        output_kind=prepared.output_kind,
+        output=config.output,
+        has_gradients=prepared.model.stand_in is not None,
+        gradients=prepared.model.source,
+        unstable=prepared.model.unstable,
+        random=prepared.model.draws > 1,
+        preprocess=network.preprocess.name if network.preprocess else None,
+    )
 
 
 def _open_training(config: Config, stack: ExitStack) -> Source | None:

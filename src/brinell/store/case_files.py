@@ -4,7 +4,7 @@ import hashlib
 import io
 from collections.abc import Sequence
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,21 +31,25 @@ def pixel_hash(pixels: Pixels) -> str:
     return hashlib.sha256(repr(pixels.shape).encode() + pixels.tobytes()).hexdigest()[:32]
 
 
+def holds(file: Path, png: bytes) -> bool:
+    return _is_plain(file) and file.stat().st_size == len(png) and file.read_bytes() == png
+
+
 def read_picture(file: Path, shape: Shape) -> Pixels | None:
     """None if the file is missing, or holds anything but the pixels that it is named after."""
-    if file.is_symlink() or not file.is_file():
+    if not _is_plain(file):
         return None
     with file.open("rb") as stream:
-        pixels = _pixels(stream, shape)
+        try:
+            picture = Image.open(stream, formats=["PNG"])
+            pixels = np.array(picture) if (picture.height, picture.width) == shape[1:] else None
+        except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
+            return None
     return pixels if pixels is not None and pixel_hash(pixels) == file.stem else None
 
 
-def _pixels(stream: BinaryIO, shape: Shape) -> Pixels | None:
-    try:
-        picture = Image.open(stream, formats=["PNG"])
-        return np.array(picture) if (picture.height, picture.width) == shape[1:] else None
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
-        return None
+def _is_plain(file: Path) -> bool:
+    return file.is_file() and not file.is_symlink()
 
 
 def ends_first(ascending: Sequence[Item]) -> list[Item]:

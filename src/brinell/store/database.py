@@ -1,4 +1,4 @@
-"""The SQLite file."""
+"""A run's SQLite file."""
 
 import errno
 import json
@@ -11,13 +11,13 @@ from typing import Any
 
 from brinell.errors import InputError, first_line
 from brinell.store.records import Answer, Attacked, Blob, Corrupted, Header, Measure, Picture, Piece
+from brinell.store.sqlite_file import is_blank, naming_faults, parse, read_format
 
 FORMAT = 2
 STORE_NAME = "run.sqlite"
 LEDGER_NAME = "queries.sqlite"
 
 _APPLICATION_ID = int.from_bytes(b"Brin")
-_DISK_FAULTS = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
 _TABLES = {
     Answer: "answers",
     Attacked: "attacked",
@@ -49,18 +49,17 @@ class Store:
         self._connection, self._file = connection, file
 
     def header(self) -> Header | None:
-        row = self._connection.execute("SELECT json FROM header").fetchone()
-        return Header.model_validate_json(row[0]) if row else None
+        rows = self._select("SELECT json FROM header")
+        return parse(Header, rows[0][0], self._file) if rows else None
 
-    def refuse_another(self, header: Header, what: str = "run") -> None:
+    def refuse_another(self, header: Header, what: str) -> None:
         if (stored := self.header()) and (changed := stored.differences(header)):
             raise InputError(
                 f"--out holds a {what} that differs in its {' and '.join(changed)}: choose another folder."
             )
 
     def begin(self, header: Header) -> None:
-        """Start a run, or take up the stored one if it is the same."""
-        self.refuse_another(header)
+        """Start a run, or take up the stored one, which refuse_another has found to be the same."""
         if stored := self.header():
             kept = {"started": stored.started, "device": stored.device, "versions": stored.versions}
             header = header.model_copy(update=kept | {"reused": len(self.pieces())})
@@ -91,7 +90,7 @@ class Store:
 
     def pieces(self) -> list[Piece]:
         """The finished pieces, without their rows."""
-        rows = self._connection.execute("SELECT * FROM pieces ORDER BY stage, shard")
+        rows = self._select("SELECT * FROM pieces ORDER BY stage, shard")
         return [
             Piece(stage, shard, [], passes, seconds, json.loads(details))
             for stage, shard, passes, seconds, details in rows
@@ -105,15 +104,21 @@ class Store:
         where = " AND ".join(["TRUE", *(f"{column} = :{column}" for column in equal)])
         # The first column settles ties, so that the order in which pieces were stored does not show.
         query = f"SELECT * FROM {_TABLES[record]} WHERE {where} ORDER BY position, 1"  # noqa: S608 - our own names
-        return (record(*row) for row in self._connection.execute(query, equal))
+        with naming_faults(self._file):
+            for row in self._connection.execute(query, equal):
+                yield record(*row)
 
-    def names(self, record: type[Measure | Blob]) -> list[str]:
-        query = f"SELECT DISTINCT name FROM {_TABLES[record]} ORDER BY name"  # noqa: S608 - our own names
-        return [name for (name,) in self._connection.execute(query)]
+    def distinct(self, record: Any, column: str) -> list[Any]:
+        query = f"SELECT DISTINCT {column} FROM {_TABLES[record]} ORDER BY 1"  # noqa: S608 - our own names
+        return [value for (value,) in self._select(query)]
+
+    def _select(self, query: str) -> list[Any]:
+        with naming_faults(self._file):
+            return self._connection.execute(query).fetchall()
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:
-        with _naming_disk_faults(self._file), self._connection:
+        with naming_faults(self._file), self._connection:
             yield
 
     def _insert(self, table: str, row: tuple[object, ...]) -> None:
@@ -150,7 +155,7 @@ def open_store(folder: Path | None, *, write: bool = False) -> Iterator[Store]:
         raise InputError(f"Cannot write to {folder} ({first_line(error)}): choose another folder.") from None
     with closing(connection):
         try:
-            with _naming_disk_faults(file):
+            with naming_faults(file):
                 _prepare(connection, file, write)
         except sqlite3.DatabaseError as error:
             if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
@@ -164,33 +169,17 @@ def _no_room(folder: Path | None) -> bool:
     return folder is not None and folder.is_dir() and not shutil.disk_usage(folder).free
 
 
-@contextmanager
-def _naming_disk_faults(file: Path | str) -> Iterator[None]:
-    try:
-        yield
-    except sqlite3.OperationalError as error:
-        # The low byte is the kind of an extended result code.
-        if error.sqlite_errorcode & 0xFF not in _DISK_FAULTS:
-            raise
-        raise OSError(f"The disk is full or failing, and {file} cannot be written ({error})") from error
-
-
 def _prepare(connection: sqlite3.Connection, file: Path | str, write: bool) -> None:
     if write:
         # In the other order, two processes that start together could each keep a lock that stops the other.
         connection.executescript("BEGIN EXCLUSIVE; PRAGMA locking_mode = EXCLUSIVE; COMMIT;")
-    if not connection.execute("SELECT 1 FROM sqlite_master").fetchone():
+    if is_blank(connection):
         if not write:
             # The run was stopped as it began. A reader sees empty tables, and leaves the file as it is.
             connection.executescript(_EMPTY_TABLES.replace("TABLE", "TEMP TABLE"))
             return
         connection.executescript(_SCHEMA)
-    application, version = connection.execute("SELECT * FROM pragma_application_id, pragma_user_version").fetchone()
-    if application != _APPLICATION_ID:
-        raise InputError(f"{file} was not written by Brinell: choose another folder.")
-    if version > FORMAT:
-        raise InputError(f"{file} has format {version} and this Brinell reads up to format {FORMAT}: upgrade Brinell.")
-    if version == 1:
+    if read_format(connection, file, "the store of a run", _APPLICATION_ID, FORMAT) == 1:
         # It only lacks tables. A reader leaves the file as it is.
         lasting = f"BEGIN; {_NEW_IN_FORMAT_2} PRAGMA user_version = 2; COMMIT;"
         connection.executescript(lasting if write else _NEW_IN_FORMAT_2.replace("TABLE", "TEMP TABLE"))

@@ -5,13 +5,12 @@ import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-from pydantic import BaseModel, ValidationError
-
-from brinell.errors import InputError, first_line
-from brinell.store.case_files import Pixels, read_picture
+from brinell.errors import InputError
+from brinell.store.case_files import Pixels, holds, read_picture
 from brinell.store.case_records import Case, Origin, Shape, Status
+from brinell.store.sqlite_file import damaged, is_blank, naming_faults, parse, read_format
 from brinell.store.writing import replace_file
 
 FORMAT = 1
@@ -35,8 +34,6 @@ _SCHEMA = (
         PRIMARY KEY (case_number, model, fails)) WITHOUT ROWID""",
 )
 
-Parsed = TypeVar("Parsed", bound=BaseModel)
-
 
 class Entry(NamedTuple):
     number: int
@@ -58,7 +55,7 @@ class Visit(NamedTuple):
 
 class Library:
     def __init__(self, folder: Path, connection: sqlite3.Connection) -> None:
-        self.folder, self._connection = folder, connection
+        self.folder, self._file, self._connection = folder, folder / MANIFEST_NAME, connection
         self._origins: dict[int, Origin] = {}
 
     @contextmanager
@@ -83,25 +80,16 @@ class Library:
         return [self._entry(*row) for row in self._connection.execute(query, values).fetchall()]
 
     def _entry(self, number: int, json: str, run: int, status: Status | None) -> Entry:
-        case, origin = self._parse(Case, json), self._origin(run)
+        case, origin = parse(Case, json, self._file), self._origin(run)
         if max(case.label, case.prediction, *case.wanted) >= len(origin.classes):
-            raise self.damage(f"case {number} has a class that its model lacks")
+            raise damaged(self._file, f"case {number} has a class that its model lacks")
         return Entry(number, case, origin, run, status)
 
     def _origin(self, run: int) -> Origin:
         if run not in self._origins:
             (json,) = self._connection.execute("SELECT max(json) FROM runs WHERE number = ?", [run]).fetchone()
-            self._origins[run] = self._parse(Origin, json)
+            self._origins[run] = parse(Origin, json, self._file)
         return self._origins[run]
-
-    def _parse(self, kind: type[Parsed], json: str) -> Parsed:
-        try:
-            return kind.model_validate_json(json)
-        except ValidationError as error:
-            raise self.damage(first_line(error)) from None
-
-    def damage(self, what: str) -> InputError:
-        return InputError(f"{self.folder / MANIFEST_NAME} is damaged ({what}): restore it from a copy.")
 
     def read(self, file: str, shape: Shape) -> Pixels | None:
         return read_picture(self.folder / file, shape)
@@ -118,7 +106,7 @@ class Library:
             ours, theirs = ("x".join(map(str, sides)) for sides in (own, shape))
             raise InputError(
                 f"The cases in {self.folder} are {ours} and this model is run on {theirs}, and converting them "
-                "would undo their changes: give this model a library of its own."
+                "would undo their changes: check --size, or give this model a library of its own."
             )
 
     def visit(self, token: str, origin: Origin) -> Visit:
@@ -133,11 +121,12 @@ class Library:
 
     def write(self, file: str, png: bytes, shape: Shape) -> None:
         """Write a picture unless it is there, whole, and read it back."""
-        if self.read(file, shape) is None:
-            (self.folder / file).parent.mkdir(exist_ok=True)
-            replace_file(self.folder / file, png)
-            if self.read(file, shape) is None:
-                raise OSError(f"{self.folder / file} did not read back as it was written")
+        path = self.folder / file
+        if not holds(path, png) and read_picture(path, shape) is None:
+            path.parent.mkdir(exist_ok=True)
+            replace_file(path, png)
+            if not holds(path, png):
+                raise OSError(f"{path} did not read back as it was written")
 
     def add(self, visit: Visit, case: Case, png: bytes, clean_png: bytes) -> None:
         """Call while locked. The files come first, so that the manifest never names one that is not there."""
@@ -196,31 +185,20 @@ def open_library(folder: Path, *, create: bool = False) -> Iterator[Library]:
         raise InputError(f"{folder} holds no case library: give a folder written by brinell evaluate --cases.")
     folder.mkdir(parents=True, exist_ok=True)
     file = folder / MANIFEST_NAME
-    with closing(sqlite3.connect(file, timeout=_PATIENCE_SECONDS, isolation_level=None)) as connection:
+    connection = sqlite3.connect(file, timeout=_PATIENCE_SECONDS, isolation_level=None)
+    with naming_faults(file), closing(connection):
         library = Library(folder, connection)
-        try:
-            _prepare(library, connection, file)
-            yield library
-        except sqlite3.DatabaseError as error:
-            if getattr(error, "sqlite_errorcode", None) not in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT):
-                raise
-            raise library.damage(first_line(error)) from None
+        if is_blank(connection):
+            with library.locked():
+                _create(connection, file)
+        read_format(connection, file, "the manifest of a case library", _APPLICATION_ID, FORMAT)
+        yield library
 
 
-def _prepare(library: Library, connection: sqlite3.Connection, file: Path) -> None:
-    def blank() -> bool:
-        return not connection.execute("SELECT 1 FROM sqlite_master").fetchall()
-
-    if blank():
-        with library.locked():
-            # Another process may have been first.
-            if blank():
-                if any((library.folder / name).exists() for name in _PICTURE_FOLDERS):
-                    raise library.damage("it is empty, though there are pictures")
-                for statement in _SCHEMA:
-                    connection.execute(statement)
-    application, version = connection.execute("SELECT * FROM pragma_application_id, pragma_user_version").fetchone()
-    if application != _APPLICATION_ID:
-        raise InputError(f"{file} is not the manifest of a case library: choose a library or a new folder.")
-    if version > FORMAT:
-        raise InputError(f"{file} has format {version} and this Brinell reads up to format {FORMAT}: upgrade Brinell.")
+def _create(connection: sqlite3.Connection, file: Path) -> None:
+    if not is_blank(connection):
+        return  # Another process was first.
+    if any(file.with_name(name).exists() for name in _PICTURE_FOLDERS):
+        raise damaged(file, "it is empty, though there are pictures")
+    for statement in _SCHEMA:
+        connection.execute(statement)

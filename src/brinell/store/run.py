@@ -10,7 +10,7 @@ from brinell.errors import InputError
 from brinell.store.answers import Answers, read_answers
 from brinell.store.case_records import CASE_BLOBS, class_name
 from brinell.store.database import Store
-from brinell.store.records import Attacked, Blob, Corrupted, Header, Measure, Picture, Piece
+from brinell.store.records import EXAMPLES, Attacked, Blob, Corrupted, Header, Measure, Picture, Piece
 
 Array = NDArray[Any]
 
@@ -36,6 +36,7 @@ class Run:
     """Per corruption, predictions by image and strength."""
     ood: dict[str, Answers]
     pictures: list[Picture]
+    """Of the easiest and the hardest failures."""
 
     def class_name(self, index: int) -> str:
         return class_name(self.header.classes, index)
@@ -58,18 +59,24 @@ def read_run(store: Store) -> Run:
             for kind in header.natural
         },
         {name: read_answers(store, name) for name in header.ood},
-        store.rows(Picture),
+        _pictures(store, attacked),
     )
+
+
+def _pictures(store: Store, attacked: list[Attacked]) -> list[Picture]:
+    """Each shard has stored its own extremes, which for many photos are gigabytes."""
+    ranked = sorted(store.distinct(Picture, "position"), key=lambda at: attacked[at].distance)
+    return [store.rows(Picture, position=at)[0] for at in sorted({*ranked[:EXAMPLES], *ranked[-EXAMPLES:]})]
 
 
 def _measures(store: Store) -> dict[str, Array]:
     return {
         name: np.array([row.value for row in store.stream(Measure, name=name)], dtype=float)
-        for name in store.names(Measure)
+        for name in store.distinct(Measure, "name")
     }
 
 
 def _blobs(store: Store) -> dict[str, dict[int, bytes]]:
     """Without the pictures for the case library, which no figure needs and which may fill a gigabyte."""
-    names = [name for name in store.names(Blob) if not name.startswith(CASE_BLOBS)]
+    names = [name for name in store.distinct(Blob, "name") if not name.startswith(CASE_BLOBS)]
     return {name: {row.position: row.content for row in store.stream(Blob, name=name)} for name in names}
