@@ -13,7 +13,7 @@ from brinell.store.risk_records import SEVERE, UNLISTED
 
 _TEMPLATE = """\
 # Settings for brinell evaluate. Answer the questions before the test, with whoever decides on a release,
-# and take the # from each line that you fill in. Any option of brinell evaluate --help can go here too.
+# and take the # from each line that you fill in. Any option of brinell evaluate but --out can go here.
 
 # Who can reach the model?
 #   internal: only trusted staff and systems. Bad photos decide, and attacks are only noted.
