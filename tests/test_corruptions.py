@@ -8,13 +8,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from scipy import ndimage, stats
+from scipy import ndimage, signal, stats
 
 import brinell
 from brinell.core.batch import to_bytes
 from brinell.corruptions.blur import resolve_overwrites
 from brinell.corruptions.catalogue import CORRUPTIONS
 from brinell.corruptions.presets import PRESETS
+from brinell.corruptions.weather import stamped
 
 GREY = torch.full((8, 3, 64, 48), 0.5)
 
@@ -87,8 +88,16 @@ def test_each_image_and_each_seed_gets_its_own_draw(kind):
 
 @pytest.mark.parametrize("sigma", [0.5, 2.0, 20.0])
 def test_blur_matches_scipy(sigma):
-    expected = ndimage.gaussian_filter(pictures().numpy(), (0, 0, sigma, sigma), mode="nearest")
-    assert np.allclose(brinell.corrupt(pictures(), "gaussian_blur", sigma), expected, atol=1e-5)
+    expected = ndimage.gaussian_filter(pictures(3, 70).numpy(), (0, 0, sigma, sigma), mode="nearest")
+    assert np.allclose(brinell.corrupt(pictures(3, 70), "gaussian_blur", sigma), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("density", [0, 0.05, 1])
+def test_rain_streaks_match_a_convolution(density):
+    draws, streaks = pictures(1, 20, 3), (pictures(1, 7, 3)[..., :7] - 0.5).clamp(min=0)
+    drops = (draws < density) * (0.5 + draws * 1e4 % 0.5)
+    expected = [signal.convolve(*pair, mode="valid") for pair in zip(drops.numpy(), streaks.numpy(), strict=True)]
+    assert np.allclose(stamped(streaks, draws, density), expected, atol=1e-5)
 
 
 def test_defocus_matches_scipy():
@@ -128,6 +137,13 @@ def test_lost_resolution_matches_pillow(kind, down, up):
     images = pictures(3, 33)[..., :31] / 2 + 0.25
     expected = Image.fromarray(images[1, 2].numpy()).resize((13, 13), down).resize((31, 33), up)
     assert np.allclose(brinell.corrupt(images, kind, 0.58)[1, 2], expected, atol=1e-5)
+
+
+def test_low_resolution_matches_torch_on_a_larger_image():
+    expected = pictures(3, 100)
+    for size in ((70, 72), (100, 103)):
+        expected = torch.nn.functional.interpolate(expected, size, mode="bicubic", antialias=True).clamp(0, 1)
+    assert torch.allclose(brinell.corrupt(pictures(3, 100), "low_resolution", 0.3), expected, atol=1e-5)
 
 
 @given(st.tuples(*[st.sampled_from([0, 0.2, 0.5, 0.9, 1])] * 3))
@@ -220,6 +236,8 @@ def test_an_own_function_is_seeded_clipped_and_kept_from_the_input(tmp_path):
         ("gaussian_blur", {"strength": -1}, "sigma in pixels"),
         ("occlusion", {"strength": np.nan}, "not nan"),
         ("fog", {"strength": "thick"}, "one number"),
+        ("fog", {"strength": torch.ones(2)}, "one number"),
+        ("fog", {"strength": 1, "seed": None}, "seed cannot be None"),
         ("fog", {}, "either"),
         ("fog", {"strength": 1, "severity": 1}, "either"),
         ("fog", {"severity": 2.5}, "1, 2, 3, 4 or 5"),

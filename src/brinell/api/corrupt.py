@@ -1,6 +1,7 @@
 """brinell.corrupt"""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -11,6 +12,8 @@ from brinell.corruptions.presets import SEVERITIES
 from brinell.corruptions.recipe import apply
 from brinell.errors import InputError
 from brinell.models.factory import import_name
+
+_Number = TypeVar("_Number", int, float)
 
 
 def corrupt(
@@ -26,12 +29,12 @@ def corrupt(
         raise InputError(f"The images have shape {tuple(images.shape)}: pass (N, C, H, W) with 1 or 3 channels.")
     if (strength is None) == (severity is None):
         raise InputError(f"Give either a strength ({corruption.unit}) or a severity from 1 to 5.")
-    side = min(images.shape[2:])
+    side, seed = min(images.shape[2:]), _number(seed, "seed", int)
     if severity is None:
-        return apply(corruption.at(_number(strength), side), images, int(seed))
+        return apply(corruption.at(_number(strength, "strength", float), side), images, seed)
     if severity not in SEVERITIES:
         raise InputError(f"The severity cannot be {severity!r}: give 1, 2, 3, 4 or 5, or a strength instead.")
-    return apply(corruption.at_severity(int(severity), side), images, int(seed))
+    return apply(corruption.at_severity(int(severity), side), images, seed)
 
 
 def _plainly_valid(images: Any) -> bool:
@@ -42,8 +45,8 @@ def _plainly_valid(images: Any) -> bool:
     return bool(low >= 0 and high <= 1)
 
 
-def _number(strength: Any) -> float:
+def _number(given: Any, what: str, kind: Callable[[Any], _Number]) -> _Number:
     try:
-        return float(strength)
-    except (TypeError, ValueError):
-        raise InputError(f"The strength cannot be {strength!r}: give one number.") from None
+        return kind(given)
+    except (TypeError, ValueError, RuntimeError):
+        raise InputError(f"The {what} cannot be {given!r}: give one number.") from None

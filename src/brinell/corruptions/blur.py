@@ -7,7 +7,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Generator, Tensor
 
-from brinell.corruptions.tools import convolved, per_image, smoothed, trailed, zoomed
+from brinell.corruptions.line_maps import smoothed
+from brinell.corruptions.tools import convolved, per_image, trailed, zoomed
 
 _ZOOM_STEPS = 12
 

@@ -10,6 +10,8 @@ from PIL import Image
 from torch import Generator, Tensor
 from torch.nn import functional
 
+from brinell.corruptions.line_maps import bicubic
+
 _RESAVE_QUALITY = 50
 _BLOCK = 16
 
@@ -46,9 +48,7 @@ def _saved(images: Tensor, quality: int) -> Tensor:
 def low_resolution(images: Tensor, _: Generator, lost: float) -> Tensor:
     """Taken with fewer pixels, and enlarged. Bilinear resizing would blur even where hardly a pixel is lost."""
     height, width = images.shape[2:]
-    for size in ((_kept(height, lost), _kept(width, lost)), (height, width)):
-        images = functional.interpolate(images, size, mode="bicubic", antialias=True).clamp_(0, 1)
-    return images
+    return bicubic(bicubic(images, _kept(height, lost), _kept(width, lost)).clamp_(0, 1), height, width)
 
 
 def pixelate(images: Tensor, _: Generator, lost: float) -> Tensor:

@@ -9,7 +9,8 @@ import torch
 from PIL import Image, ImageDraw
 from torch import Generator, Tensor
 
-from brinell.corruptions.tools import fractal, resized, smoothed
+from brinell.corruptions.line_maps import smoothed
+from brinell.corruptions.tools import fractal, resized
 
 WINDOW = 224
 """How much of the pane one image sees, in the pane's own pixels."""

@@ -5,7 +5,8 @@ import math
 import torch
 from torch import Generator, Tensor
 
-from brinell.corruptions.tools import coordinates, per_image, sampled, smoothed, turned, uniform
+from brinell.corruptions.line_maps import smoothed
+from brinell.corruptions.tools import coordinates, per_image, sampled, turned, uniform
 
 # In lengths of the longer side: about what a phone's main camera needs to frame a page.
 _CAMERA_DISTANCE = 1.5
@@ -19,11 +20,13 @@ def rotation(images: Tensor, _: Generator, degrees: float) -> Tensor:
 def tilt(images: Tensor, dice: Generator, degrees: float) -> Tensor:
     """The picture as a flat card, turned away from the camera about a random line through its centre."""
     axis, angle = per_image(images, dice, 0, math.tau), math.radians(degrees)
-    along, across = turned(*coordinates(images), axis)
-    slope = math.sin(angle) / (_CAMERA_DISTANCE * max(images.shape[2:]))
+    (x, y), cos, sin = coordinates(images), axis.cos(), axis.sin()
+    slope, shrink = math.sin(angle) / (_CAMERA_DISTANCE * max(images.shape[2:])), 1 - math.cos(angle)
     # Rays above the card's horizon never meet it, and are sent far outside.
-    depth = (math.cos(angle) - across * slope).clamp(min=1e-4)
-    return _on_backdrop(images, *turned(along * math.cos(angle) / depth, across / depth, -axis))
+    depth = (math.cos(angle) + x * (slope * sin) - y * (slope * cos)).clamp_(min=1e-4)
+    # Only distances across the axis are foreshortened.
+    along = x * (shrink * cos) + y * (shrink * sin)
+    return _on_backdrop(images, (x - along * cos).div_(depth), (y - along * sin).div_(depth))
 
 
 def _on_backdrop(images: Tensor, x: Tensor, y: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Generator, Tensor
 
@@ -46,18 +47,21 @@ def glare(images: Tensor, dice: Generator, area: float) -> Tensor:
     along, across = turned(x, y, per_image(images, dice, 0, math.pi))
     stretch = per_image(images, dice, 1, 1.5)
     bearing = torch.atan2(across, along)
-    rays = sum(torch.cos(count * bearing + per_image(images, dice, 0, math.tau)) for count in (6, 11, 17))
-    distance = torch.hypot(along / stretch, across * stretch) + 1e-3
-    reach = _rank(distance, area)
-    distance = distance * (1 + 0.05 * rays * (distance / reach).clamp(max=1.5) ** 2)
-    halo = 1.25 / (1 + 1.5 * (distance / _rank(distance, area)) ** 2.5)
-    return images + (1 - images) * (halo * paint(images, 1.03, 1, 0.92)).clamp(max=1)
+    rays = torch.zeros_like(bearing)
+    for count in (6, 11, 17):
+        rays += per_image(images, dice, 0, math.tau).add(bearing, alpha=count).cos_()
+    distance = along.div_(stretch).hypot_(across.mul_(stretch)).add_(1e-3)
+    distance.addcmul_(distance, rays.mul_((distance / _rank(distance, area)).clamp_(max=1.5).square_()), value=0.05)
+    distance /= _rank(distance, area)
+    dimming = distance.square().mul_(distance.sqrt()).mul_(1.5).add_(1)
+    return images.lerp(images.new_ones(()), (1.25 * paint(images, 1.03, 1, 0.92) / dimming).clamp_(max=1))
 
 
 def _rank(values: Tensor, share: float) -> Tensor:
-    """The value of each image that this share of its pixels stay below."""
-    flat = values.flatten(1)
-    return flat.kthvalue(max(round(share * flat.shape[1]), 1)).values.view(-1, 1, 1, 1)
+    """The value of each image that this share of its pixels stay below. NumPy finds it far sooner than kthvalue."""
+    flat = values.flatten(1).cpu().numpy()
+    place = max(round(share * flat.shape[1]), 1) - 1
+    return values.new_tensor(np.partition(flat, place)[:, place]).view(-1, 1, 1, 1)
 
 
 def shadow(images: Tensor, dice: Generator, lost: float) -> Tensor:
@@ -76,9 +80,9 @@ def occlusion(images: Tensor, dice: Generator, area: float) -> Tensor:
     tall = max(round(height * math.sqrt(area)), 1)
     wide = min(round(area * height * width / tall), width)
     rows, columns = _span(draws[:, 0], height, tall), _span(draws[:, 1], width, wide)
-    return torch.where(rows[:, None, :, None] & columns[:, None, None, :], draws[:, 2:, None, None], images)
+    return images.lerp(draws[:, 2:, None, None], rows[:, None, :, None] * columns[:, None, None, :])
 
 
 def _span(place: Tensor, length: int, side: int) -> Tensor:
     offset = torch.arange(length, device=place.device) - (place[:, None] * (length - side)).round()
-    return (offset >= 0) & (offset < side)
+    return ((offset >= 0) & (offset < side)).to(place)

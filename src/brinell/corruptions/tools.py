@@ -1,7 +1,6 @@
 """What the kinds are built from. Random numbers come from a CPU generator, so that every device gets the same."""
 
 import math
-from functools import lru_cache
 
 import torch
 from scipy.fft import next_fast_len
@@ -56,27 +55,8 @@ def resized(images: Tensor, height: int, width: int) -> Tensor:
 def sampled(images: Tensor, x: Tensor, y: Tensor, padding: str) -> Tensor:
     """Read the images at places given as in `coordinates`."""
     count, _, height, width = images.shape
-    grid = torch.stack([x * (2 / width), y * (2 / height)], -1).view(-1, height, width, 2)
+    grid = torch.stack([x * (2 / width), y * (2 / height)], -3).view(-1, 2, height, width).permute(0, 2, 3, 1)
     return functional.grid_sample(images, grid.expand(count, -1, -1, -1), padding_mode=padding, align_corners=False)
-
-
-def smoothed(images: Tensor, sigma: float, *, mirror: bool = False) -> Tensor:
-    """A Gaussian blur, with the edge pixels extended or the image mirrored."""
-    down, across = (_blur_matrix(side, sigma, mirror).to(images) for side in images.shape[2:])
-    return down @ (images @ across.T)
-
-
-@lru_cache(8)
-def _blur_matrix(side: int, sigma: float, mirror: bool) -> Tensor:
-    """Blur along one axis. A matrix is faster than a wide kernel."""
-    reach = math.ceil(4 * sigma)
-    offsets = torch.arange(-reach, reach + 1)
-    kernel = torch.softmax(-0.5 * (offsets.double() / max(sigma, 0.01)) ** 2, 0)
-    # Denormal products would slow the matrix product many times over.
-    kernel = functional.threshold(kernel, 1e-12, 0)
-    sources = torch.arange(side)[:, None] + offsets
-    sources = torch.minimum(sources % (2 * side), (-1 - sources) % (2 * side)) if mirror else sources.clamp(0, side - 1)
-    return kernel.new_zeros(side, side).scatter_add_(1, sources, kernel.expand(side, -1)).float()
 
 
 def convolved(images: Tensor, kernels: Tensor) -> Tensor:

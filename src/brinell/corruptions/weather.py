@@ -2,13 +2,15 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Generator, Tensor
 from torch.nn import functional
 
 from brinell.corruptions import tools
 from brinell.corruptions.frost_texture import WINDOW, frost_windows
-from brinell.corruptions.tools import grey, normal, paint, peak, per_image, resized, smoothed, uniform
+from brinell.corruptions.line_maps import smoothed
+from brinell.corruptions.tools import grey, normal, paint, peak, per_image, resized, uniform
 
 # Far and near drops: the share of the rain, a streak's length as a share of the side, its width in pixels, its opacity.
 _RAIN_LAYERS = ((0.65, 0.06, 1.0, 0.45), (0.35, 0.15, 1.4, 0.75))
@@ -21,19 +23,18 @@ def rain(images: Tensor, dice: Generator, cover: float) -> Tensor:
     count, _, height, width = images.shape
     shrink = min(_RAIN_SIDE / min(height, width), 1)
     tall, wide = round(height * shrink), round(width * shrink)
-    slant = per_image(images, dice, math.radians(65), math.radians(115))
-    clear = images.new_ones(count, 1, tall, wide)
+    # On a GPU, the streaks would be summed in another order each time.
+    clear = images.new_ones(count, 1, tall, wide, device="cpu")
+    slant = per_image(clear, dice, math.radians(65), math.radians(115))
     for share, relative_length, thickness, opacity in _RAIN_LAYERS:
         length = max(relative_length * min(tall, wide), 2.5 * thickness**2)
         reach = math.ceil(length / 2)
-        draws = uniform(images, dice, count, 1, tall + 2 * reach, wide + 2 * reach)
+        draws = uniform(clear, dice, count, 1, tall + 2 * reach, wide + 2 * reach)
         # Streaks fall independently, so this density leaves 1 - cover of the area free.
         density = -math.log1p(-cover) * share / (length * thickness)
-        drops = (draws < density) * (0.5 + draws * 1e4 % 0.5)
-        streaks = tools.convolved(drops, _streak(slant, length, thickness))[:, :, reach:-reach, reach:-reach]
-        clear *= 1 - opacity * streaks.clamp(0, 1)
+        clear.addcmul_(clear, stamped(_streak(slant, length, thickness), draws, density).clamp_(max=1), value=-opacity)
     dull = images.lerp(paint(images, 0.42, 0.45, 0.5), 0.5 * cover)
-    return dull.lerp_(paint(images, 0.88, 0.91, 0.96), 1 - resized(clear, height, width))
+    return dull.lerp_(paint(images, 0.88, 0.91, 0.96), 1 - resized(clear.to(images), height, width))
 
 
 def _streak(slant: Tensor, length: float, thickness: float) -> Tensor:
@@ -41,6 +42,18 @@ def _streak(slant: Tensor, length: float, thickness: float) -> Tensor:
     offsets = torch.arange(-reach, reach + 1).to(slant)
     along, across = tools.turned(offsets, offsets[:, None], slant)
     return (thickness / 2 + 0.5 - across.abs()).clamp(0, 1) * (1 - (2 * along / length) ** 4).clamp(min=0)
+
+
+def stamped(streaks: Tensor, draws: Tensor, density: float) -> Tensor:
+    """Each image's streak, wherever a draw is below the density. What spills over an edge lands in the cut margin."""
+    side, (rows, columns) = streaks.shape[3], draws.shape[2:]
+    weights, taps = streaks.flatten(1).topk(int(streaks.count_nonzero((1, 2, 3)).max()))
+    drops = torch.from_numpy(np.flatnonzero(draws.numpy() < density))
+    owners = drops // (rows * columns)
+    places = (taps // side * columns + taps % side).index_select(0, owners).add_(drops[:, None])
+    amounts = weights.index_select(0, owners).mul_(0.5 + draws.take(drops)[:, None] * 1e4 % 0.5)
+    total = draws.new_zeros(draws.numel() + side * columns).scatter_add_(0, places.flatten(), amounts.flatten())
+    return total[: draws.numel()].view_as(draws)[:, :, side - 1 :, side - 1 :]
 
 
 def fog(images: Tensor, dice: Generator, thickness: float, decay: float = 2) -> Tensor:
