@@ -245,6 +245,14 @@ def test_generated_images_fit_any_model(channels, height, width, name):
     assert 0 <= made.min() <= made.max() <= 1
 
 
+def test_shuffled_patches_are_the_images_own():
+    like = torch.rand(3, 16, 24, generator=torch.Generator().manual_seed(0))
+    made = GENERATORS["generated shuffled patches"](like, torch.Generator().manual_seed(1))
+    before, after = (nn.functional.unfold(image, (2, 3), stride=(2, 3)).T.tolist() for image in (like, made))
+    assert before != after
+    assert sorted(before) == sorted(after)
+
+
 def test_the_example_in_the_docs_applies_the_recommended_rule(case, whole, tmp_path, monkeypatch):
     summary = json.loads((whole.folder / "summary.json").read_text())
     example = (Path(__file__).parents[1] / "docs" / "unknown-inputs.md").read_text().split("```python")[1]

@@ -12,7 +12,7 @@ from brinell.data.arrays import as_item
 from brinell.data.image_set import ImageSet
 from brinell.data.source import Item, Source
 from brinell.ood.copies import Thumbnails, near_copies
-from brinell.ood.generated import GENERATORS
+from brinell.ood.generated import GENERATORS, shuffled_patches
 from brinell.store.unknown_records import Copy
 
 TRAINING = "\0training"
@@ -23,12 +23,15 @@ _READ_AT_ONCE = 32
 
 
 def generated_sets(test: ImageSet, seed: int) -> dict[str, ImageSet]:
-    """As large as the test set, up to a point. Each image is made from a test image and a seed of its own."""
-    count = min(len(test), _MOST_GENERATED)
+    """As large as the test set, up to a point. Each image has a seed of its own."""
+    count, shape = min(len(test), _MOST_GENERATED), (test.shaping.channels, *test.shaping.size)
 
     def read(name: str, make: Callable[[Tensor, torch.Generator], Tensor], indices: Sequence[int]) -> Iterator[Item]:
         for index in indices:
-            (like,) = test.batch([index * len(test) // count]).images
+            # The others use only its shape, and reading a photo takes longer than they do.
+            like = (
+                test.batch([index * len(test) // count]).images[0] if make is shuffled_patches else torch.empty(shape)
+            )
             yield as_item(to_eight_bit(make(like, torch.Generator().manual_seed(derive_seed(seed, name, index)))))
 
     return {

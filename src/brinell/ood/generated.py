@@ -37,9 +37,9 @@ def shuffled_patches(like: Tensor, dice: Generator) -> Tensor:
     height, width = like.shape[1:]
     tall, wide = (math.ceil(side / _MOST_PATCHES_PER_SIDE) for side in (height, width))
     padded = functional.pad(like, (0, -width % wide, 0, -height % tall), mode="replicate")
-    patches = functional.unfold(padded, (tall, wide), stride=(tall, wide))
-    shuffled = patches[:, torch.randperm(patches.shape[1], generator=dice)]
-    return functional.fold(shuffled, padded.shape[1:], (tall, wide), stride=(tall, wide))[:, :height, :width]
+    grid = padded.unfold(1, tall, tall).unfold(2, wide, wide)
+    shuffled = grid.flatten(1, 2).index_select(1, torch.randperm(grid.shape[1] * grid.shape[2], generator=dice))
+    return shuffled.view(grid.shape).transpose(2, 3).reshape(padded.shape)[:, :height, :width]
 
 
 GENERATORS: dict[str, Callable[[Tensor, Generator], Tensor]] = {
