@@ -34,6 +34,17 @@ def test_a_shifted_folder_that_lacks_a_class_follows_the_test_sets_classes(linea
     assert summary.shifted.clean.correct == summary.shifted.clean.total == int(keep.sum())
 
 
+def test_shifted_arrays_are_resized_only_with_size_and_photos_always(linear, save_folders):
+    test, names = linear.data, ["a", "b", "c"]
+    linear.images = linear.images.repeat_interleave(2, 2).repeat_interleave(2, 3)
+    larger = linear.images, linear.labels
+    for call in (brinell.check, brinell.evaluate):
+        with pytest.raises(brinell.InputError, match=r"is 16x16 colour but .* 8x8 colour.*--size"):
+            call(linear, test, shifted=larger, only=[])
+    for options in ({"shifted": larger, "size": "8x8"}, {"shifted": save_folders(linear, names), "classes": names}):
+        assert brinell.evaluate(linear, test, only=[], **options).summary.shifted.clean.total == len(linear.labels)
+
+
 def test_a_bad_shifted_set_is_refused_before_anything_is_written(linear, tmp_path):
     with pytest.raises(brinell.InputError, match="nowhere"):
         brinell.evaluate(linear, linear.data, shifted=tmp_path / "nowhere", out=tmp_path / "run")
