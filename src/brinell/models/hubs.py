@@ -124,7 +124,8 @@ def load_hugging_face(name: str, weights: Path | None, device: torch.device) -> 
 
     # Processors differ in their arithmetic and in what can be switched off, so it is read off black and white.
     black, white = (processed(Image.new("RGB", (256, 256), colour)) for colour in ("black", "white"))
-    low, gain = black.mean((1, 2)), (white - black).mean((1, 2))
+    _, height, width = black.shape
+    low, gain = (values[:, height // 2, width // 2] for values in (black, white - black))
 
     def fit(picture: Image.Image) -> Image.Image:
         levels = (processed(picture).permute(1, 2, 0) - low) / gain * 255
@@ -134,7 +135,7 @@ def load_hugging_face(name: str, weights: Path | None, device: torch.device) -> 
         f"hf:{name}",
         model,
         device,
-        size=(black.shape[1], black.shape[2]),
+        size=(height, width),
         channels=3,
         fit=fit,
         fit_text=f"resized by the model's {type(processor).__name__}",

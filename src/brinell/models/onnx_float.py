@@ -4,7 +4,7 @@ The weights keep their quantised values. Activations keep their clipping, but ar
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,7 +40,7 @@ def with_float_weights(model: onnx.ModelProto) -> onnx.ModelProto:
     graph = result.graph
     constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
     del graph.node[:]
-    for node in (part for fused in model.graph.node for part in _split(fused, constants)):
+    for node in (part for fused in _without_dynamic(model.graph.node, constants) for part in _split(fused, constants)):
         if node.op_type == "DequantizeLinear" and all(name in constants for name in node.input):
             axis = next((attribute.i for attribute in node.attribute if attribute.name == "axis"), 1)
             weights = _dequantise(axis, *(constants[name] for name in node.input))
@@ -48,6 +48,28 @@ def with_float_weights(model: onnx.ModelProto) -> onnx.ModelProto:
         else:
             graph.node.append(node)
     return result
+
+
+def _without_dynamic(nodes: Iterable[onnx.NodeProto], constants: dict[str, Any]) -> Iterator[onnx.NodeProto]:
+    """A dynamic scale clips nothing, so without rounding it may as well be 1, and the layer behind it a float one."""
+    unscaled = set()
+    for node in nodes:
+        if node.op_type == "DynamicQuantizeLinear":
+            values, scale, zero = node.output
+            unscaled.add(values)
+            yield helper.make_node("Identity", node.input, [values])
+            yield helper.make_node("Constant", [], [scale], value=numpy_helper.from_array(np.ones((), np.float32)))
+            yield helper.make_node("Constant", [], [zero], value=numpy_helper.from_array(np.zeros((), np.uint8)))
+        elif node.op_type.endswith("Integer") and node.input[0] in unscaled and node.input[1] in constants:
+            name, operator = node.output[0], node.op_type.removesuffix("Integer")
+            constants[f"{name}/one"] = np.ones((), np.float32)
+            stored = [node.input[1], f"{name}/one", *filter(None, node.input[3:])]
+            yield helper.make_node("DequantizeLinear", stored, [f"{name}/weight"], axis=0 if operator == "Conv" else -1)
+            layer = helper.make_node(operator, [node.input[0], f"{name}/weight"], [name])
+            layer.attribute.extend(node.attribute)
+            yield layer
+        else:
+            yield node
 
 
 def _dequantise(axis: int, values: Any, scale: Any, zero: Any = 0) -> Any:

@@ -38,7 +38,8 @@ def convert(graph: onnx.ModelProto, device: torch.device) -> Callable[[Tensor], 
     mode = Unrounded if is_quantised(graph) else nullcontext
 
     def run(images: Tensor) -> dict[str, Tensor]:
-        with mode():
+        # torch remarks on how the converter slices, which is nothing that a user can change.
+        with mode(), warnings.catch_warnings(action="ignore"):
             outputs = module(images)
         return dict(zip(names, outputs if len(names) > 1 else [outputs], strict=True))
 
