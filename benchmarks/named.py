@@ -24,6 +24,7 @@ from benchmarks.subjects import Counted, onnx_subject
 from benchmarks.targets import verdict
 from brinell.attacks.named.catalogue import BUILT_IN, resolve
 from brinell.core.norms import NORMS
+from brinell.eps import parse_eps
 from brinell.models.onnx_gradients import convert
 
 Attack = Callable[[Task], Tensor | None]
@@ -129,8 +130,7 @@ def make_task(options: argparse.Namespace) -> Task:
     with torch.no_grad():
         logits = model.eval()(images)
     right = logits.argmax(1) == labels
-    top, _, bottom = options.eps.partition("/")
-    eps = float(top) / float(bottom or 1)
+    eps = parse_eps(options.eps, options.norm)
     return Task(model, images[right], labels[right], logits.shape[1], NORMS[options.norm], eps, None, options.seed)
 
 

@@ -7,11 +7,11 @@ A peer attacks one image at a time, and is stopped at its first failure within e
 import argparse
 import contextlib
 import dataclasses
-import json
 import math
 import statistics
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,8 +21,8 @@ from scipy import stats
 from torch import Tensor, nn
 
 import brinell
-from benchmarks.outsider_scores import ORDERS, right_when_clean
-from benchmarks.subjects import Counted, Subject, hub_subject, onnx_subject
+from benchmarks.outsider_setup import ORDERS, cached, chosen_subject, outsider_parser
+from benchmarks.subjects import Counted, Subject
 from benchmarks.targets import verdict
 from brinell.eps import parse_eps
 
@@ -91,19 +91,17 @@ PEERS: dict[str, Callable[[OneImage], None]] = {"foolbox": foolbox_attack, "art"
 
 
 def peer(name: str, subject: Subject, count: int, eps: float, queries: int, cache: Path | None) -> Bill:
-    known = json.loads(cache.read_text()) if cache and cache.exists() else {}
+    def attack(index: int) -> tuple[int, bool]:
+        torch.manual_seed(index)
+        np.random.seed(index)  # noqa: NPY002 - ART draws from it
+        with contextlib.suppress(Finished):
+            PEERS[name](model := OneImage(subject, index, eps, queries).eval())
+        return model.spent if model.broken else queries, model.broken
+
     results = []
     for index, image in enumerate(subject.images[:count]):
         key = f"{name} {subject.name} {image.sum():.3f} {subject.norm} {eps:.5f} {queries}"
-        if key not in known:
-            torch.manual_seed(index)
-            np.random.seed(index)  # noqa: NPY002 - ART draws from it
-            with contextlib.suppress(Finished):
-                PEERS[name](model := OneImage(subject, index, eps, queries).eval())
-            known[key] = model.spent if model.broken else queries, model.broken
-            if cache:
-                cache.write_text(json.dumps(known))
-        results.append(known[key])
+        results.append(cached(cache, key, partial(attack, index)))
     return Bill(*map(list, zip(*results, strict=True)))
 
 
@@ -117,7 +115,7 @@ def ours(subject: Subject, count: int, eps: float, **options: object) -> Bill:
     return Bill((result.queries + math.ceil(probes)).tolist(), [i not in survivors for i in range(len(subject.images))])
 
 
-def in_onnxruntime(file: Path) -> Callable[[Tensor], Tensor]:
+def in_onnxruntime(file: str) -> Callable[[Tensor], Tensor]:
     """No gradient is needed, and the peers send one image at a time."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
@@ -140,34 +138,18 @@ def as_good(bill: Bill, name: str, rival: Bill) -> bool:
 
 
 def make_parser() -> argparse.ArgumentParser:
-    formatter = argparse.ArgumentDefaultsHelpFormatter
-    parser = argparse.ArgumentParser(
-        "python -m benchmarks.outsider_labels", description=__doc__, formatter_class=formatter
-    )
-    parser.add_argument("shared", type=Path, help="the folder with models/ and data/")
-    parser.add_argument("--model", default="cifar10_resnet20_std", help="a name in models/, or timm:NAME")
-    parser.add_argument("--norm", choices=("linf", "l2"), default="linf", help="the threat")
-    parser.add_argument("--eps", default="8/255", help="the radius")
-    parser.add_argument("--images", type=int, default=200, help="how many images")
+    parser = outsider_parser("outsider_labels", __doc__, ("linf", "l2"), queries=5000)
     parser.add_argument("--peer-images", type=int, default=25, help="those right when clean that HopSkipJump gets")
-    parser.add_argument("--queries", type=int, default=5000, help="the most for one image")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=[*PEERS], help="whose HopSkipJump")
     parser.add_argument("--methods", nargs="*", default=["rays", "hopskipjump", "auto"], help="Brinell's")
     parser.add_argument("--seed", type=int, default=0, help="of Brinell's runs")
-    parser.add_argument("--cache", type=Path, help="a JSON file that keeps the peers' results")
     return parser
 
 
 def main() -> int:
     given = make_parser().parse_args()
     torch.set_num_threads(1)
-    if ":" in given.model:
-        subject = hub_subject(given.model, given.shared / "data/imagenet/labels.csv", 0, given.images)
-    else:
-        data = given.shared / "data" / f"{given.model.partition('_')[0]}_test.npz"
-        file = given.shared / "models" / f"{given.model}.onnx"
-        subject = dataclasses.replace(onnx_subject(file, data, given.images), forward=in_onnxruntime(file))
-    subject, eps = right_when_clean(dataclasses.replace(subject, norm=given.norm), 0), parse_eps(given.eps, given.norm)
+    subject, eps = chosen_subject(given, in_onnxruntime), parse_eps(given.eps, given.norm)
 
     bills = {}
     for name in given.peers:

@@ -5,7 +5,6 @@ Queries are counted from outside, on a wrapped model, and the clean image is eac
 
 import argparse
 import dataclasses
-import json
 import math
 import statistics
 import sys
@@ -19,12 +18,12 @@ from torch import Tensor, nn
 
 import brinell
 from benchmarks.outsider_scores_published import published
-from benchmarks.subjects import Subject, hub_subject, onnx_subject
+from benchmarks.outsider_setup import ORDERS, cached, chosen_subject, model_spec, outsider_parser
+from benchmarks.subjects import Subject
 from benchmarks.targets import verdict
 from brinell.eps import parse_eps
 
 SAVING, SAVING_WITH_SURROGATES = 2, 5
-ORDERS = {"linf": math.inf, "l2": 2, "l1": 1}
 
 
 class Ledger(nn.Module):
@@ -81,18 +80,13 @@ def billed(subject: Subject, eps: float, attack: Callable[[Ledger], object], *, 
 
 def peer_square(subject: Subject, eps: float, queries: int, area: float, cache: Path | None) -> Bill:
     key = f"{subject.name} {len(subject.images)} {subject.images.sum():.0f} {subject.norm} {eps:.5f} {queries} {area}"
-    known = json.loads(cache.read_text()) if cache and cache.exists() else {}
-    if key not in known:
-        # Its count leaves out the clean image and the starting point.
-        settings = {"n_queries": queries - 2, "eps": eps, "p_init": area, "resc_schedule": False, "device": "cpu"}
+    # Its count leaves out the clean image and the starting point.
+    settings = {"n_queries": queries - 2, "eps": eps, "p_init": area, "resc_schedule": False, "device": "cpu"}
 
-        def attack(model: Ledger) -> None:
-            SquareAttack(model, subject.norm.capitalize(), **settings).perturb(subject.images, subject.labels)
+    def attack(model: Ledger) -> None:
+        SquareAttack(model, subject.norm.capitalize(), **settings).perturb(subject.images, subject.labels)
 
-        known[key] = dataclasses.asdict(billed(subject, eps, attack, rechecks=True))
-        if cache:
-            cache.write_text(json.dumps(known))
-    return Bill(**known[key])
+    return Bill(**cached(cache, key, lambda: dataclasses.asdict(billed(subject, eps, attack, rechecks=True))))
 
 
 def ours(subject: Subject, eps: float, **options: object) -> Bill:
@@ -126,53 +120,26 @@ def against_paper(bills: Sequence[Bill], method: str, subject: Subject, eps: flo
     return verdict("the published success", f"{broken:g} broken against {len(needed)}", broken >= len(needed) - error)
 
 
-def right_when_clean(subject: Subject, first: int) -> Subject:
-    images, labels = subject.images[first:], subject.labels[first:]
-    with torch.no_grad():
-        right = torch.cat([subject.forward(part).argmax(1) for part in images.split(16)]) == labels
-    return dataclasses.replace(subject, images=images[right], labels=labels[right])
-
-
 def make_parser() -> argparse.ArgumentParser:
-    formatter = argparse.ArgumentDefaultsHelpFormatter
-    parser = argparse.ArgumentParser(
-        "python -m benchmarks.outsider_scores", description=__doc__, formatter_class=formatter
-    )
-    parser.add_argument("shared", type=Path, help="the folder with models/ and data/")
-    parser.add_argument("--model", default="cifar10_resnet20_std", help="a name in models/, or timm:NAME")
-    parser.add_argument("--surrogates", nargs="*", default=[], help="the same kinds of name")
+    parser = outsider_parser("outsider_scores", __doc__, ORDERS, queries=1000)
+    parser.add_argument("--surrogates", nargs="*", default=[], help="the same kinds of name as --model")
     parser.add_argument("--method", default="auto", help="auto, nes, bandits or transfer")
-    parser.add_argument("--norm", choices=ORDERS, default="linf", help="the threat")
-    parser.add_argument("--eps", default="8/255", help="the radius")
-    parser.add_argument("--first", type=int, default=0, help="the first image")
-    parser.add_argument("--images", type=int, default=200, help="how many images")
-    parser.add_argument("--queries", type=int, default=1000, help="the most for one image")
     parser.add_argument("--areas", type=float, nargs="*", default=[0.1, 0.05, 0.02], help="Square's starting sizes")
     parser.add_argument("--seeds", type=int, default=1, help="runs of Brinell")
-    parser.add_argument("--cache", type=Path, help="a JSON file that keeps the peer's results")
     return parser
 
 
 def main() -> int:
     given = make_parser().parse_args()
     torch.set_num_threads(1)
-    eps, count = parse_eps(given.eps, given.norm), given.first + given.images
-
-    def spec(name: str) -> str:
-        return name if ":" in name else str(given.shared / "models" / f"{name}.onnx")
-
-    if ":" in given.model:
-        subject = hub_subject(given.model, given.shared / "data/imagenet/labels.csv", 0, count)
-    else:
-        data = given.shared / "data" / f"{given.model.partition('_')[0]}_test.npz"
-        subject = onnx_subject(Path(spec(given.model)), data, count)
-    subject = right_when_clean(dataclasses.replace(subject, norm=given.norm), given.first)
+    subject, eps = chosen_subject(given), parse_eps(given.eps, given.norm)
+    surrogates = [model_spec(given.shared, name) for name in given.surrogates]
 
     peers, bills = [], []
     for area in given.areas if given.method == "auto" else ():
         peers.append(peer_square(subject, eps, given.queries, area, given.cache))
         print(f"Square from {area:g}: {peers[-1]}", flush=True)
-    options = {"method": given.method, "queries": given.queries, "surrogate": [*map(spec, given.surrogates)]}
+    options = {"method": given.method, "queries": given.queries, "surrogate": surrogates}
     for seed in range(given.seeds):
         bills.append(ours(subject, eps, seed=seed, **options))
         print(f"{given.method}, seed {seed}: {bills[-1]}; {bills[-1].overhead:.1f} s outside the model", flush=True)
