@@ -8,6 +8,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pyautoattack import AutoAttack
+from scipy import optimize
 from torch import nn
 from torch.nn import functional
 
@@ -344,6 +345,17 @@ def test_an_l1_step_fills_the_steepest_pixels_that_can_move():
     assert ascend(NORMS["l1"], points, gradient, torch.tensor([0.5])).flatten().tolist() == [1, 1, 0.25, 0.5]
 
 
+@pytest.mark.parametrize("length", [0.5, 300, 1e6])
+def test_an_l1_step_of_any_length_is_the_best_that_a_linear_program_finds(length):
+    dice = torch.Generator().manual_seed(0)
+    points = (torch.rand(1, 3, 30, 30, generator=dice) * 2 - 0.5).clamp(0, 1).double()
+    gradient = torch.randn(points.shape, generator=dice).double()
+    slope, room = gradient.abs().flatten().numpy(), (1 - points).where(gradient > 0, points).flatten().tolist()
+    best = optimize.linprog(-slope, [[1] * len(slope)], [length], bounds=[(0, most) for most in room])
+    move = ascend(NORMS["l1"], points, gradient, torch.tensor([length])) - points
+    assert float((move * gradient).sum()) == pytest.approx(-best.fun)
+
+
 @pytest.mark.parametrize("norm", NORMS)
 def test_square_pauses_and_starts_from_given_points(norm, linear):
     eps = float(distances(linear, norm).min()) / 2
@@ -483,6 +495,31 @@ def test_a_faulty_plug_in_is_named(result, linear):
 
     with pytest.raises(InputError, match="plug-in faulty"):
         resolve(faulty).run(untargeted(linear, "linf", [0.1]))
+
+
+def test_a_plug_in_gets_large_photos_a_few_at_a_time():
+    linear, counts = Linear(classes=2, count=25, shape=(1, 224, 224)), []
+
+    def counting(model, images, labels, eps):
+        counts.append(len(images))
+        return signed_step(model, images, labels, eps)
+
+    result = brinell.attack(linear, *linear.data, linear.eps, method=counting, device="cpu")
+    assert (counts, result.robust().tolist()) == ([10, 10, 5], linear.survivors)
+
+
+def test_a_setting_of_a_plug_in_is_not_taken_for_an_option_of_the_same_name(linear):
+    given = []
+
+    def shake(model, images, labels, eps, std=0.1, queries=1, target=None):
+        given.append((std, queries))
+        return images
+
+    with pytest.raises(InputError, match="std= is both an option of attack and a parameter of shake"):
+        brinell.attack(linear, *linear.data, 0.1, method=shake, std=0.5)
+    options = {"std": 1, "queries": 7, "target": 0, "access": "white-box"}
+    brinell.attack(linear, *linear.data, 0.1, method=functools.partial(shake, std=0.5), **options)
+    assert given == [(0.5, 7)]
 
 
 def test_the_name_of_a_plug_in_holds_no_comma():

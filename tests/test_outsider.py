@@ -9,6 +9,7 @@ from torch import nn
 import brinell
 from brinell.errors import InputError
 from tests.linear import Linear
+from tests.serving import FAST, NAMES, Server
 
 SMALL = {"count": 8, "shape": (1, 4, 4)}
 ORDERS = {"linf": torch.inf, "l2": 2, "l1": 1}
@@ -59,6 +60,20 @@ def test_labels_alone_come_near_the_exact_distance(norm, method):
     result = brinell.attack(model, *model.data, grid, norm=norm, access="labels", method=method, queries=600)
     assert ((exact * 0.999 <= result.distance) & (result.distance <= torch.tensor(grid) + 1e-6)).all()
     assert_real(model, result, norm)
+
+
+@pytest.mark.parametrize("norm", ORDERS)
+@pytest.mark.parametrize("method", ["nes", "bandits", "transfer", "rays", "hopskipjump"])
+def test_every_query_attack_attacks_in_a_norm_or_is_refused(method, norm):
+    model, eps = Linear(classes=2, **SMALL), {"linf": 0.25, "l2": 1.5, "l1": 6}[norm]
+    options = {"norm": norm, "method": method, "queries": 200, "surrogate": model}
+    if (method, norm) in [("rays", "l2"), ("rays", "l1"), ("hopskipjump", "l1")]:
+        with pytest.raises(InputError, match="searches only in"):
+            brinell.attack(model, *model.data, eps, **options)
+    else:
+        result = brinell.attack(model, *model.data, eps, **options)
+        assert result.success_rate() == 1
+        assert_real(model, result, norm)
 
 
 @settings(max_examples=12)
@@ -119,6 +134,14 @@ def test_a_target_is_reached_with_labels_only():
     model = Linear(classes=4, count=12, shape=(1, 4, 4))
     result = brinell.attack(model, *model.data, 0.25, access="labels", target=1, queries=200)
     assert (model(result.adversarial[result.attacked]).argmax(1) == 1).all()
+
+
+def test_a_service_that_answers_with_names_is_attacked_by_its_classes():
+    model = Linear(**SMALL)
+    with Server(model, reply=lambda logits: {"label": NAMES[logits.argmax()]}) as server:
+        result = brinell.attack(server.url, *model.data, 0.25, classes=NAMES[:3], target="cat", queries=100, **FAST)
+    assert result.attacked.tolist() == (model.labels != 1).tolist()
+    assert (model(result.adversarial).argmax(1) == 1).all()
 
 
 @pytest.mark.parametrize("method", ["transfer", "auto"])

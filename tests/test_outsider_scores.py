@@ -6,19 +6,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn import functional
 
+from brinell.attacks.named.catalogue import resolve
 from brinell.attacks.outsider.oracle import Oracle
 from brinell.attacks.outsider.scores.auto import search_with_scores
-from brinell.attacks.outsider.scores.bandits import bandits
 from brinell.attacks.outsider.scores.beliefs import Attention, Slope, blurred
 from brinell.attacks.outsider.scores.chooser import Chooser, Trait
-from brinell.attacks.outsider.scores.nes import nes
-from brinell.attacks.outsider.scores.transfer import transfer
 from brinell.core.goal import Goal
 from brinell.core.model import Model
 from brinell.core.norms import NORMS
 from brinell.core.search import Search
 from tests.linear import Linear
 
+nes, bandits, transfer = (resolve(name).spend for name in ("nes", "bandits", "transfer"))
 ATTACKS = [nes, bandits, transfer, search_with_scores]
 
 

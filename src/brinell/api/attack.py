@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -11,17 +11,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from brinell.attacks.lineup import Outcome, run_attacks
+from brinell.attacks.lineup import run_attacks
 from brinell.attacks.named.catalogue import Method, built_in
+from brinell.attacks.named.plugin import Plugin
 from brinell.attacks.named.queried import Queried
 from brinell.attacks.threat import AUTO, Threat, is_auto, make_threat
 from brinell.config import Config, make_config
 from brinell.config.fields import specs
+from brinell.config.model import ModelOptions
 from brinell.config.outsider import OutsiderOptions
 from brinell.config.served import ServedOptions
 from brinell.core.batch import as_images, as_labels, as_tensor, derive_seed, shards
 from brinell.core.goal import check_classes
-from brinell.data.classes import find_class
+from brinell.data.classes import find_class, read_classes
 from brinell.eps import ROUNDING, format_eps, parse_eps, tiny_eps_note, within
 from brinell.errors import InputError, some
 from brinell.findings import Finding, merged, rejected_text
@@ -31,10 +33,13 @@ from brinell.models.load import load_network
 from brinell.models.network import Network
 from brinell.models.prepare import PROBE_IMAGES, prepare
 
-_THREAT_OPTIONS = ("effort", "criterion", "target", "benign", "malicious", "confidence")
-_OUTSIDER_OPTIONS = tuple(OutsiderOptions.model_fields)
-_MODEL_OPTIONS = ("weights", "trust", "mean", "std", "preprocess", "output", "output_kind", "device", "batch_size")
-_OPTIONS = (*_THREAT_OPTIONS, *_OUTSIDER_OPTIONS, *_MODEL_OPTIONS, *ServedOptions.model_fields)
+_GOAL_OPTIONS = ("criterion", "target", "benign", "malicious")
+_OPTIONS = (
+    *("effort", *_GOAL_OPTIONS, "confidence", *OutsiderOptions.model_fields),
+    # The images are attacked at the size that they have.
+    *(name for name in ModelOptions.model_fields if name != "size"),
+    *ServedOptions.model_fields,
+)
 
 
 @dataclass(frozen=True)
@@ -100,7 +105,7 @@ def attack(
     `method` is "auto", a named attack, a function, or a list of these.
     `options` are effort; criterion, target (a class, or one per image), benign, malicious and confidence;
     access ("scores" or "labels"), queries (the most for one image, over all radii) and surrogate (one or a list);
-    weights, trust, mean, std, preprocess, output, output_kind, device and batch_size; and a named attack's settings.
+    those that describe a model or its URL, such as weights, classes, mean and std; and a named attack's settings.
     """
     images = as_images(images)
     labels = as_labels(labels, len(images))
@@ -115,9 +120,9 @@ def attack(
         check_classes(labels, count)
         if targets is not None:
             check_classes(targets, count, "targets")
-        names = network.classes if len(network.classes or ()) == count else None
-        lookup = partial(find_class, names=names or [*map(str, range(count))])
+        lookup = partial(find_class, names=_class_names(config, network, count))
         threat = make_threat(config, prepared.model, lookup, settings)
+        _refuse_shared_names(threat, options)
         result = _attack(_fit_limit(threat, network, len(images)), images, labels, targets)
     for remark in _remarks(result):
         warnings.warn(remark, stacklevel=2)
@@ -135,9 +140,10 @@ def _configure(given: Mapping[str, Any], options: Mapping[str, Any]) -> tuple[Co
     """Options that are not Brinell's are the settings of the named attack."""
     ours = {name: value for name, value in options.items() if name in _OPTIONS}
     settings = {name: value for name, value in options.items() if name not in ours}
-    if "queries" in ours and "access" not in ours and _has_own_queries(given["attacks"]):
+    white_box = ours.get("access") in (None, "white-box")
+    if white_box and ours.get("queries") is not None and _has_own_queries(given["attacks"]):
         settings["queries"] = ours.pop("queries")
-    if ours.get("confidence") is not None and not any(ours.get(name) is not None for name in _THREAT_OPTIONS[1:-1]):
+    if ours.get("confidence") is not None and not any(ours.get(name) is not None for name in _GOAL_OPTIONS):
         ours["criterion"] = "confidence"
     config = make_config({**given, **ours})
     if config.confidence and config.success != "confidence":
@@ -153,6 +159,22 @@ def _has_own_queries(method: Any) -> bool:
     """For one attack that is no outsider's, such as autoattack or a plug-in, `queries` is a setting of its own."""
     named = specs(method)
     return len(named) == 1 and not is_auto(named[0]) and not issubclass(built_in(named[0]) or Method, Queried)
+
+
+def _class_names(config: Config, network: Network, count: int) -> tuple[str, ...]:
+    if config.classes:
+        return read_classes(config.classes, count, config.encoding)
+    return tuple(network.classes if network.classes and len(network.classes) == count else map(str, range(count)))
+
+
+def _refuse_shared_names(threat: Threat, options: Collection[str]) -> None:
+    """A plug-in's `std` would otherwise become the model's."""
+    for method in threat.methods:
+        if isinstance(method, Plugin) and (shared := method.unset.intersection(options)):
+            raise InputError(
+                f"{min(shared)}= is both an option of attack and a parameter of {method.title}: "
+                "set the plug-in's own with functools.partial."
+            )
 
 
 def _fit_limit(threat: Threat, network: Network, count: int) -> Threat:
@@ -190,7 +212,7 @@ def _attack(threat: Threat, images: Tensor, labels: Tensor, targets: Tensor | No
         config.norm,
         config.eps,
         threat.model.passes,
-        _by_attack(outcomes, home),
+        {name: torch.cat([outcome.distances[name] for outcome in outcomes]).to(home) for name in threat.turns()},
         findings,
         conclusive=not any(finding.doubt for finding in findings),
         rejected=dict(sum((Counter(outcome.rejected) for outcome in outcomes), Counter[str]())),
@@ -198,12 +220,6 @@ def _attack(threat: Threat, images: Tensor, labels: Tensor, targets: Tensor | No
         queries=torch.cat([spending.queries for spending in spendings]).to(home) if spendings else None,
         learned=any(spending.learned for spending in spendings),
     )
-
-
-def _by_attack(outcomes: Sequence[Outcome], home: torch.device) -> dict[str, Tensor]:
-    return {
-        name: torch.cat([outcome.distances[name] for outcome in outcomes]).to(home) for name in outcomes[0].distances
-    }
 
 
 def _remarks(result: AttackResult) -> list[str]:

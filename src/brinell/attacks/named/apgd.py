@@ -11,7 +11,7 @@ from torch import Tensor
 from brinell.attacks.named.attempt import Attempt
 from brinell.attacks.named.geometry import ascend, noise
 from brinell.attacks.named.losses import IN_WORDS, LOSSES, Loss, logit_ratio
-from brinell.attacks.named.method import Count, GivesUp, Stepwise, counted, each_target, name_of, survivors
+from brinell.attacks.named.method import Count, GivesUp, Stepwise, counted, each_target, survivors
 from brinell.core.norms import L1, Norm, per_image, pick, room
 from brinell.core.search import Search
 
@@ -139,8 +139,8 @@ class _Apgd(Stepwise, GivesUp):
     steps: Count = 100
     restarts: Count = 1
 
-    def _climb_in_words(self, norm: Norm | str) -> str:
-        size = "sparse, from eps down, in balls of 3, 2 and 1 eps" if name_of(norm) == L1.name else "from 2 eps down"
+    def _climb_in_words(self, norm: Norm) -> str:
+        size = "sparse, from eps down, in balls of 3, 2 and 1 eps" if isinstance(norm, L1) else "from 2 eps down"
         return f"{counted(self.steps, 'step')} ({size}), from {counted(self.restarts, 'random start')}"
 
     def _climb(self, search: Search, rows: Tensor, eps: Tensor, loss: Loss, target: Tensor | None = None) -> None:
@@ -163,7 +163,7 @@ class ApgdCe(_Apgd):
     family = "apgd-ce"
     loss: ClassVar[str] = "ce"
 
-    def _in_words(self, norm: Norm | str) -> str:
+    def _in_words(self, norm: Norm) -> str:
         return f"APGD on {IN_WORDS[self.loss]}: {self._climb_in_words(norm)}"
 
     def _attack(self, search: Search, rows: Tensor, eps: Tensor) -> None:
@@ -179,7 +179,7 @@ class ApgdTargeted(_Apgd):
     family = "apgd-t"
     targets: Count = 9
 
-    def _in_words(self, norm: Norm | str) -> str:
+    def _in_words(self, norm: Norm) -> str:
         return (
             f"APGD on the targeted DLR loss: {self._climb_in_words(norm)}, for up to {counted(self.targets, 'target')}"
         )

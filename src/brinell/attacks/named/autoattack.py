@@ -6,7 +6,7 @@ from torch import Tensor
 
 from brinell.attacks.named.apgd import ApgdCe, ApgdDlr, ApgdTargeted
 from brinell.attacks.named.fab import Fab
-from brinell.attacks.named.method import Count, GivesUp, Method, counted, name_of
+from brinell.attacks.named.method import Count, GivesUp, Method, counted
 from brinell.attacks.named.random_search import SquareAttack
 from brinell.core.norms import L1, Norm
 from brinell.core.search import Search
@@ -21,7 +21,7 @@ class AutoAttack(GivesUp):
     targets: Count | None = None
     queries: Count = 5000
 
-    def _in_words(self, norm: Norm | str) -> str:
+    def _in_words(self, norm: Norm) -> str:
         restarts, targets = self._restarts_and_targets(norm)
         return (
             f"AutoAttack: APGD on cross-entropy from {counted(restarts, 'random start')}, then targeted APGD and "
@@ -57,7 +57,7 @@ class AutoAttack(GivesUp):
             SquareAttack(queries=self.queries, patient=patient),
         ]
 
-    def _restarts_and_targets(self, norm: Norm | str) -> tuple[int, int]:
-        if name_of(norm) == L1.name:
+    def _restarts_and_targets(self, norm: Norm) -> tuple[int, int]:
+        if isinstance(norm, L1):
             return _L1_RESTARTS, self.targets or _L1_TARGETS
         return ApgdCe().restarts, self.targets or ApgdTargeted().targets

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from brinell.attacks.named.method import Count, Positive, name_of
+from brinell.attacks.named.method import Count, Positive
 from brinell.attacks.named.queried import Queried
 from brinell.attacks.outsider.labels.auto import search_with_labels
 from brinell.attacks.outsider.labels.hop_skip_jump import hop_skip_jump
@@ -24,7 +24,7 @@ class Nes(Queried):
     probe: Positive = 0.1
     step: Positive = 0.2
 
-    def describe(self, norm: Norm | str) -> str:
+    def describe(self, norm: Norm) -> str:
         pairs = f"{self.pairs:,} pairs" if self.pairs else "pairs"
         return (
             f"NES: steps of {self.step:g} eps along a gradient estimated from {pairs} of random probes of length "
@@ -41,7 +41,7 @@ class Bandits(Queried):
     probe: Positive = 0.1
     step: Positive = 0.2
 
-    def describe(self, norm: Norm | str) -> str:
+    def describe(self, norm: Norm) -> str:
         return (
             f"Bandits: steps of {self.step:g} eps along a running estimate of the gradient, on {self.tiles:,} tiles a "
             f"side and from probes of length {self.probe:g}, with up to {self.queries:,} queries."
@@ -55,7 +55,7 @@ class Transfer(Queried):
     family, needs_scores = "transfer", False
     steps: Count = STEPS
 
-    def describe(self, norm: Norm | str) -> str:
+    def describe(self, norm: Norm) -> str:
         return (
             f"Transfer from the surrogates, by {self.steps:,} steps with momentum and input diversity: "
             f"one query for each radius, of up to {self.queries:,}."
@@ -69,12 +69,12 @@ class Rays(Queried):
     family, needs_scores, follows_levels = "rays", False, True
     queries: Count = 5000
 
-    def describe(self, norm: Norm | str) -> str:
+    def describe(self, norm: Norm) -> str:
         return f"RayS, which flips ever smaller blocks of signs and sees only labels: up to {self.queries:,} queries."
 
-    def check(self, norm: Norm | str, goal: Goal, model: Model) -> None:
-        if name_of(norm) != "linf":
-            raise InputError(f"rays searches only in linf: use hopskipjump or auto for {name_of(norm)}.")
+    def check(self, norm: Norm, goal: Goal, model: Model) -> None:
+        if norm.name != "linf":
+            raise InputError(f"rays searches only in linf: use hopskipjump or auto for {norm.name}.")
 
     def spend(self, oracle: Oracle, rows: Tensor, eps: Tensor) -> None:
         rays(oracle, rows, eps)
@@ -84,11 +84,11 @@ class HopSkipJump(Queried):
     family, needs_scores, follows_levels = "hopskipjump", False, True
     queries: Count = 5000
 
-    def describe(self, norm: Norm | str) -> str:
+    def describe(self, norm: Norm) -> str:
         return f"HopSkipJump, which walks along the boundary and sees only labels: up to {self.queries:,} queries."
 
-    def check(self, norm: Norm | str, goal: Goal, model: Model) -> None:
-        if name_of(norm) == "l1":
+    def check(self, norm: Norm, goal: Goal, model: Model) -> None:
+        if norm.name == "l1":
             raise InputError("hopskipjump searches only in l2 and linf: use auto for l1.")
 
     def spend(self, oracle: Oracle, rows: Tensor, eps: Tensor) -> None:
@@ -98,7 +98,7 @@ class HopSkipJump(Queried):
 class AutoWithScores(Queried):
     family = "auto"
 
-    def describe(self, norm: Norm | str) -> str:
+    def describe(self, norm: Norm) -> str:
         return (
             "Brinell's search with scores, which starts from any surrogates and may learn from other images: "
             f"up to {self.queries:,} queries, from the largest radius down."
@@ -111,7 +111,7 @@ class AutoWithScores(Queried):
 class AutoWithLabels(Queried):
     family, needs_scores, follows_levels = "auto", False, True
 
-    def describe(self, norm: Norm | str) -> str:
+    def describe(self, norm: Norm) -> str:
         return (
             "Brinell's search with labels only, which starts from any surrogates and may learn from other images: "
             f"up to {self.queries:,} queries, from the largest radius down."

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from brinell.attacks.named.attempt import Attempt
 from brinell.attacks.named.losses import margin
-from brinell.attacks.named.method import Count, GivesUp, MinimumNorm, Positive, Stepwise, counted, name_of
+from brinell.attacks.named.method import Count, GivesUp, MinimumNorm, Positive, Stepwise, counted
 from brinell.attacks.named.patience import FAR, may_give_up
 from brinell.attacks.named.pgd import Pgd
 from brinell.core.goal import Goal
@@ -101,8 +101,8 @@ class CarliniWagner(Stepwise, GivesUp, MinimumNorm):
     def l2_steps(self) -> int:
         return self.steps or _L2_STEPS
 
-    def _in_words(self, norm: Norm | str) -> str:
-        if name_of(norm) != L2.name:
+    def _in_words(self, norm: Norm) -> str:
+        if not isinstance(norm, L2):
             return f"C&W's loss under {self._as_pgd()._in_words(norm)}"
         return (
             f"C&W on the squared distance plus c times the margin loss: up to {counted(self.l2_steps, 'step')} "
@@ -110,10 +110,10 @@ class CarliniWagner(Stepwise, GivesUp, MinimumNorm):
             f"from {self.c:g}"
         )
 
-    def check(self, norm: Norm | str, goal: Goal, model: Model) -> None:
+    def check(self, norm: Norm, goal: Goal, model: Model) -> None:
         super().check(norm, goal, model)
         unused = [key for key in self.model_dump(exclude_defaults=True) if key not in ("steps", "patient")]
-        if unused and name_of(norm) != L2.name:
+        if unused and not isinstance(norm, L2):
             raise InputError(f"cw uses {unused[0]} only in L2, and is PGD on its loss otherwise: leave it out.")
 
     def _as_pgd(self) -> Pgd:

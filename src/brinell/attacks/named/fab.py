@@ -50,7 +50,7 @@ class Fab(Stepwise, GivesUp, MinimumNorm):
     steps: Count = 100
     targets: Count = 9
 
-    def _in_words(self, norm: Norm | str) -> str:
+    def _in_words(self, norm: Norm) -> str:
         return (
             f"Targeted FAB on the margin loss: {counted(self.steps, 'step')} onto the linearised boundary from the "
             f"clean image, for up to {counted(self.targets, 'target')}, with no restarts"

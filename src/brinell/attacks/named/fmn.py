@@ -7,7 +7,7 @@ from torch import Tensor
 
 from brinell.attacks.named.attempt import Attempt
 from brinell.attacks.named.losses import margin
-from brinell.attacks.named.method import Count, MinimumNorm, Positive, Share, Stepwise, counted, name_of
+from brinell.attacks.named.method import Count, MinimumNorm, Positive, Share, Stepwise, counted
 from brinell.core.norms import L2, Norm, pick
 from brinell.core.search import Search
 
@@ -50,14 +50,14 @@ class Fmn(Stepwise, MinimumNorm):
     gamma: Share = 0.05
     """The share by which the ball first shrinks or grows."""
 
-    def describe(self, norm: Norm | str) -> str:
+    def describe(self, norm: Norm) -> str:
         return (
             f"FMN on the margin loss: {counted(self.steps, 'step')} from the clean image, of L2 length "
             f"{self.first_step(norm):g} falling by cosine, with gamma from {self.gamma:g} and no restarts."
         )
 
-    def first_step(self, norm: Norm | str) -> float:
-        return self.step or _FIRST_STEP[name_of(norm)]
+    def first_step(self, norm: Norm) -> float:
+        return self.step or _FIRST_STEP[norm.name]
 
     def _attack(self, search: Search, rows: Tensor, eps: Tensor) -> None:
         _Squeeze(search, rows, eps, margin).run(self.steps, self.first_step(search.norm), self.gamma)

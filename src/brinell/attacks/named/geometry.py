@@ -7,6 +7,7 @@ from brinell.core.norms import L1, Linf, Norm, per_image, rescaled, room
 
 _TINY = 1e-30
 _NEWTON_ROUNDS = 6
+_FEWEST_SORTED, _MORE_SORTED = 256, 8
 
 
 def noise(norm: Norm, like: Tensor, generator: torch.Generator) -> Tensor:
@@ -40,12 +41,21 @@ def shortest_move(norm: Norm, points: Tensor, gradient: Tensor, gain: Tensor) ->
 
 def _fill(slope: Tensor, limit: Tensor, price: Tensor, budget: Tensor) -> Tensor:
     """Move the steepest pixels to their limits until the budget is spent. `price` is per unit of movement."""
-    order = slope.argsort(dim=1, descending=True)
+    order = _steepest_first(slope, limit * price, budget)
     limit, price = limit.gather(1, order), price.gather(1, order)
     cost = limit * price
     left = budget[:, None] - (cost.cumsum(1) - cost)
-    moves = (left / price.clamp_min(_TINY)).clamp_min_(0).minimum(limit)
-    return torch.empty_like(moves).scatter_(1, order, moves)
+    return torch.zeros_like(slope).scatter_(1, order, (left / price.clamp_min(_TINY)).clamp_min_(0).minimum(limit))
+
+
+def _steepest_first(slope: Tensor, cost: Tensor, budget: Tensor) -> Tensor:
+    """Enough pixels to use up the budget. Sorting all those of a photo would take as long as a forward pass."""
+    count = _FEWEST_SORTED
+    while True:
+        order = slope.topk(min(count, slope.shape[1])).indices
+        if count >= slope.shape[1] or (cost.gather(1, order).sum(1) > budget).all():
+            return order
+        count *= _MORE_SORTED
 
 
 def _stretch(slope: Tensor, limit: Tensor, shape: Tensor, gain: Tensor) -> Tensor:
@@ -53,7 +63,7 @@ def _stretch(slope: Tensor, limit: Tensor, shape: Tensor, gain: Tensor) -> Tenso
     rate = slope * shape
     factor = gain / rate.sum(1).clamp_min(_TINY)
     for _ in range(_NEWTON_ROUNDS):
-        moves = (shape * factor.clamp_max(1 / _TINY)[:, None]).minimum(limit)
+        moves = (shape * factor.clamp_max(1 / _TINY)[:, None]).clamp_max_(limit)
         free_rate = (limit - moves).sign_().mul_(rate).sum(1)
-        factor = factor + (gain - (moves * slope).sum(1)).clamp_min(0) / free_rate.clamp_min(_TINY)
-    return (shape * factor.clamp_max(1 / _TINY)[:, None]).minimum(limit)
+        factor = factor + (gain - moves.mul_(slope).sum(1)).clamp_min(0) / free_rate.clamp_min(_TINY)
+    return (shape * factor.clamp_max(1 / _TINY)[:, None]).clamp_max_(limit)

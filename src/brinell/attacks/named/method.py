@@ -57,10 +57,10 @@ class Method(BaseModel, ABC):
         return getattr(self, "loss", None) != "plain-ce"
 
     @abstractmethod
-    def describe(self, norm: Norm | str) -> str:
+    def describe(self, norm: Norm) -> str:
         """One sentence for the report."""
 
-    def check(self, norm: Norm | str, goal: Goal, model: Model) -> None:
+    def check(self, norm: Norm, goal: Goal, model: Model) -> None:
         """Refuse what this cannot attack."""
         if self.needs_gradients and model.stand_in is None:
             lack = "this model gives none" if model.access == "white-box" else f"an outsider sees only {model.access}"
@@ -95,12 +95,12 @@ class GivesUp(Method):
 
     patient: Switch = False
 
-    def describe(self, norm: Norm | str) -> str:
+    def describe(self, norm: Norm) -> str:
         ending = "no run is given up" if self.patient else "a run that is plainly out of reach is given up"
         return f"{self._in_words(norm)}; {ending}."
 
     @abstractmethod
-    def _in_words(self, norm: Norm | str) -> str: ...
+    def _in_words(self, norm: Norm) -> str: ...
 
 
 class Stepwise(Method):
@@ -133,10 +133,6 @@ def each_target(search: Search, rows: Tensor, eps: Tensor, most: int) -> Iterato
         left = search.survives(rows, eps) & (margins[:, rank] < torch.inf)
         if left.any():
             yield rows[left], eps[left], targets[left, rank]
-
-
-def name_of(norm: Norm | str) -> str:
-    return norm if isinstance(norm, str) else norm.name
 
 
 def spelled(family: str, settings: dict[str, Any]) -> str:

@@ -1,5 +1,6 @@
 """FGSM (Goodfellow et al. 2015), BIM (Kurakin et al. 2017) and PGD (Madry et al. 2018): presets of one loop."""
 
+import functools
 from typing import Self
 
 import torch
@@ -45,12 +46,17 @@ class Walk(Attempt):
 
     def _drop_cycles(self) -> None:
         """With a fixed step, a walk that returns to a point can only repeat itself (Doldo et al. 2025)."""
-        flat = self.points.flatten(1).double()
-        # No sum of whole multiples of these sines is 0, so that different points get different marks.
-        mark = (flat * torch.arange(1, flat.shape[1] + 1, dtype=flat.dtype, device=flat.device).sin()).sum(1, True)
+        flat = self.points.flatten(1).to(torch.float64, copy=True)
+        mark = flat.mul_(_sines(flat.shape[1], flat.device)).sum(1, keepdim=True)
         fresh = (self._visited != mark).all(1)
         self._visited = torch.cat([self._visited[:, 1 - _LONGEST_CYCLE :], mark], 1)
         self.keep(fresh)
+
+
+@functools.lru_cache(maxsize=1)
+def _sines(count: int, device: torch.device) -> Tensor:
+    """No sum of whole multiples of these is 0, so that different points get different marks."""
+    return torch.arange(1, count + 1, dtype=torch.float64, device=device).sin()
 
 
 class Fgsm(Method):
@@ -61,7 +67,7 @@ class Fgsm(Method):
     def single_step(self) -> bool:
         return True
 
-    def describe(self, norm: Norm | str) -> str:
+    def describe(self, norm: Norm) -> str:
         return f"FGSM on {IN_WORDS[self.loss]}: 1 step of eps from the clean image, with no restarts."
 
     def _attack(self, search: Search, rows: Tensor, eps: Tensor) -> None:
@@ -85,7 +91,7 @@ class Bim(Stepwise, GivesUp):
             )
         return self
 
-    def _in_words(self, norm: Norm | str) -> str:
+    def _in_words(self, norm: Norm) -> str:
         return f"BIM on {self._walk_in_words()} from the clean image, with no restarts"
 
     def _walk_in_words(self) -> str:
@@ -99,7 +105,7 @@ class Pgd(Bim):
     family = "pgd"
     restarts: Count = 5
 
-    def _in_words(self, norm: Norm | str) -> str:
+    def _in_words(self, norm: Norm) -> str:
         return f"PGD on {self._walk_in_words()}, from {counted(self.restarts, 'random start')}"
 
     def _attack(self, search: Search, rows: Tensor, eps: Tensor) -> None:

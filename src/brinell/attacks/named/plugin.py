@@ -19,6 +19,8 @@ from brinell.fingerprint import fingerprint
 REQUIRED = ("model", "images", "labels", "eps")
 OFFERED = ("norm", "target", "wanted", "seed")
 _ROUNDING = 1e-4
+# A function keeps the graph of all the images that it is given: 500 at 32 px, or 10 at 224 px.
+_PIXELS_PER_CALL = 500 * 32 * 32
 
 
 class _CountedModel(nn.Module):
@@ -54,6 +56,11 @@ class Plugin(Method):
         return spelled(self.title, dict(self.settings)).replace(",", ";")
 
     @property
+    def unset(self) -> set[str]:
+        """The function's settings that were given no value."""
+        return {*parameters(self.function)} - {*OFFERED, *dict(self.settings), *getattr(self.function, "keywords", ())}
+
+    @property
     def needs_gradients(self) -> bool:
         """Unknown, so the function is allowed to try."""
         return False
@@ -62,20 +69,21 @@ class Plugin(Method):
     def scale_free(self) -> bool:
         return False
 
-    def describe(self, norm: Norm | str) -> str:
+    def describe(self, norm: Norm) -> str:
         digest = fingerprint(self.function)[:8]
         return f"The plug-in {self.name} (code {digest}), which sets its own loss, steps and restarts."
 
-    def check(self, norm: Norm | str, goal: Goal, model: Model) -> None:
+    def check(self, norm: Norm, goal: Goal, model: Model) -> None:
         if model.access != "white-box":
             raise InputError(
                 f"The plug-in {self.name} cannot be held to an outsider's queries per image: use a built-in attack."
             )
 
     def _attack(self, search: Search, rows: Tensor, eps: Tensor) -> None:
+        at_once = max(_PIXELS_PER_CALL // search.images[0, 0].numel(), search.model.batch_size)
         for radius in eps.unique():
-            group = rows[eps == radius]
-            _judge(search, group, self._points(search, group, float(radius)), radius.expand(len(group)))
+            for group in rows[eps == radius].split(at_once):
+                _judge(search, group, self._points(search, group, float(radius)), radius.expand(len(group)))
 
     def _points(self, search: Search, rows: Tensor, eps: float) -> Tensor:
         images, declared = search.images[rows], parameters(self.function)

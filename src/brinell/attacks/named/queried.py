@@ -24,7 +24,7 @@ class Queried(Method):
     def needs_gradients(self) -> bool:
         return False
 
-    def check(self, norm: Norm | str, goal: Goal, model: Model) -> None:
+    def check(self, norm: Norm, goal: Goal, model: Model) -> None:
         if self.needs_scores and model.access == "labels":
             raise InputError(f"{self.name} needs scores, and only labels are seen: use rays, hopskipjump or auto.")
 

@@ -23,7 +23,7 @@ class SquareAttack(GivesUp, Queried):
     area: Share = FIRST_AREA
     """The share of the image that the first squares cover."""
 
-    def _in_words(self, norm: Norm | str) -> str:
+    def _in_words(self, norm: Norm) -> str:
         return (
             f"Square, a random search on the margin loss: up to {self.queries:,} queries with squares from "
             f"{self.area * 100:g}% of the image down, from {counted(self.restarts, 'random start')}"

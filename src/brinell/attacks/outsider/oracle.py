@@ -42,8 +42,8 @@ class Oracle:
         points = search.as_sent(rows, points)
         logits = search.model.logits(points)
         fooled = search.fails(rows, logits)
-        claimed = fooled & within(search.size(rows, points), eps)
-        if claimed.any():
+        claimed = fooled.nonzero()[:, 0]
+        if len(claimed := claimed[within(search.size(rows[claimed], points[claimed]), eps[claimed])]):
             search.keep_closest(rows[claimed], points[claimed], logits[claimed])
             self._note_failures(rows)
         return fooled

@@ -1,6 +1,7 @@
 """Choices that lean towards what has paid so far, on any image."""
 
 import random
+from collections import deque
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -28,7 +29,7 @@ class Habits:
     dice: random.Random
     tallies: dict[Hashable, _Tally] = field(default_factory=dict)
     """By question."""
-    winners: list[dict[Hashable, int]] = field(default_factory=list)
+    winners: deque[dict[Hashable, int]] = field(default_factory=lambda: deque(maxlen=_RECENT))
 
 
 class Choices:
@@ -38,7 +39,7 @@ class Choices:
         self._habits, self.dice = habits, habits.dice
         self._made: dict[Hashable, int] = {}
         copies = habits.winners and self.dice.random() < _COPIED
-        self._model = self.dice.choice(habits.winners[-_RECENT:]) if copies else {}
+        self._model = self.dice.choice(habits.winners) if copies else {}
 
     def pick(self, question: Hashable, options: Sequence[_Option]) -> _Option:
         tallies = self._habits.tallies

@@ -11,9 +11,7 @@ from brinell.core.norms import NORMS
 _MEMORY = 0.9
 
 
-def bandits(
-    oracle: Oracle, rows: Tensor, eps: Tensor, *, tiles: int = 50, probe: float = 0.1, step: float = 0.2
-) -> None:
+def bandits(oracle: Oracle, rows: Tensor, eps: Tensor, *, tiles: int, probe: float, step: float) -> None:
     """The estimate has `tiles` cells a side. `probe` is the L2 length of a trial change, and `step` a share of eps.
 
     The paper's fixed learning rate suits one scale of loss. Here a slope counts in units of the recent ones.

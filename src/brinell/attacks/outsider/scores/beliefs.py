@@ -16,6 +16,7 @@ _CELLS = 16
 _CONTRAST_WEIGHT, _FOCUS = 0.25, 1.5
 _RATE, _LARGEST_SURPRISE, _MEMORY = 0.35, 2, 8
 _LEVEL, _TINY = 1 / 255, 1e-20
+_VALUES_IN_CACHE = 250_000
 
 
 class Slope:
@@ -25,13 +26,19 @@ class Slope:
         self.mean, self._doubt = torch.zeros_like(images), torch.ones_like(images)
 
     def learn(self, at: Tensor, step: Tensor, gain: Tensor) -> None:
-        mean, doubt = self.mean[at], self._doubt[at]
+        """On a CPU, a few images at a time: the many passes over them then stay in the cache."""
+        count = len(at) if step.is_cuda else max(_VALUES_IN_CACHE // step[0].numel(), 1)
+        for part in zip(at.split(count), step.split(count), gain.split(count), strict=True):
+            self._update(*part)
+
+    def _update(self, at: Tensor, step: Tensor, gain: Tensor) -> None:
+        mean, doubt = self.mean.index_select(0, at), self._doubt.index_select(0, at)
         spread = doubt.sqrt()
         pull = spread * step
         pull = pull.add_(blurred(blurred(pull, 1), 1), alpha=_SMOOTHNESS).mul_(spread).div_(1 + _SMOOTHNESS / 9)
         share = pull / per_image((pull * step).flatten(1).sum(1) * _CURVED + _TINY, step)
-        self.mean[at] = mean.addcmul_(share, per_image(gain - (mean * step).flatten(1).sum(1), step))
-        self._doubt[at] = doubt.addcmul_(share, pull, value=-1).clamp_min_(0)
+        self.mean.index_copy_(0, at, mean.addcmul_(share, per_image(gain - (mean * step).flatten(1).sum(1), step)))
+        self._doubt.index_copy_(0, at, doubt.addcmul_(share, pull, value=-1).clamp_min_(0))
 
 
 class Attention:

@@ -12,9 +12,7 @@ from brinell.attacks.outsider.scores.climb import Climb
 _PAIRS, _VALUES = 50, 3 * 224 * 224
 
 
-def nes(
-    oracle: Oracle, rows: Tensor, eps: Tensor, *, pairs: int | None = None, probe: float = 0.1, step: float = 0.2
-) -> None:
+def nes(oracle: Oracle, rows: Tensor, eps: Tensor, *, pairs: int | None, probe: float, step: float) -> None:
     """`probe` is the L2 length of a trial change, and `step` a share of eps."""
     pairs = pairs or math.ceil(_PAIRS * math.sqrt(oracle.search.images[0].numel() / _VALUES))
     climb = Climb(oracle, rows, eps, probe)

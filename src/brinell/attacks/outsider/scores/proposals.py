@@ -43,13 +43,14 @@ class Proposals:
         styles = self._patterns.styles.draw(len(at))
         self._last = moves, styles
         kinds, _, shapes, one_channel = self._moves.values[:, moves]
-        change = self._standing.change[at]
+        change = self._standing.change.index_select(0, at)
         usual = _FIRST_AREA / (1 + self._standing.age[at.cpu()] / _AREA_HALVES_AT)
         shares = (self._multiple[moves] * usual * self._about(len(at), 1.5)).clamp_max(1)
         patterns = torch.zeros_like(change)
         for number, kind in enumerate(self._patterns.kinds):
             if len(these := (kinds == number).nonzero()[:, 0]):
                 patterns[these] = kind.pattern(at[these], styles[these])
+        # Both write over the change and the patterns.
         lay = self._replaced if isinstance(self._standing.norm, Linf) else self._blended
         places = self._standing.attention.places(at, self._generator)
         trial = lay(at, change, patterns, regions(change, shares, shapes, one_channel, places, self._generator))
@@ -66,17 +67,17 @@ class Proposals:
 
     def _replaced(self, at: Tensor, change: Tensor, patterns: Tensor, region: Tensor) -> Tensor:
         """Where a pattern is already in place, its opposite is tried, so that no query is asked twice."""
-        signs = (patterns > 0).to(change).mul_(2).sub_(1)
-        moves = (self._standing.points(at, signs) != self._standing.points(at, change)) & region
-        return signs.mul_(per_image(moves.flatten(1).any(1) * 2 - 1, signs)).where(region, change)
+        signs = patterns.gt_(0).mul_(2).sub_(1)
+        moves = self._standing.points(at, signs).ne_(self._standing.points(at, change)).mul_(region)
+        return change.lerp_(signs.mul_(per_image(moves.flatten(1).amax(1) * 2 - 1, signs)), region)
 
     def _blended(self, at: Tensor, change: Tensor, patterns: Tensor, region: Tensor) -> Tensor:
         """Add about as much as the region holds, or would hold of an even spread."""
         norm = self._standing.norm
-        even = region.flatten(1).to(change).mean(1) ** (1 / norm.order)
+        even = region.flatten(1).mean(1) ** (1 / norm.order)
         amount = even.maximum(norm.size(change * region)) * self._about(len(at), 2).to(change)
-        blend = torch.addcmul(change, norm.unit(patterns * region), per_image(amount, change))
-        return self._standing.inside(at, norm.unit(blend) * _EXCESS[norm.name])
+        change.addcmul_(norm.unit(patterns.mul_(region)), per_image(amount, change))
+        return self._standing.inside(at, norm.unit(change).mul_(_EXCESS[norm.name]))
 
     def _bumped(self, at: Tensor, opening: bool) -> Tensor:
         standing = self._standing

@@ -21,7 +21,7 @@ _OVERHANG = 0.25
 def regions(
     like: Tensor, shares: Tensor, shapes: Tensor, one_channel: Tensor, places: Tensor, generator: torch.Generator
 ) -> Tensor:
-    """A mask for each image of `like`, which covers about this share of its values. A share of 1 is all of them.
+    """Ones and zeros for each image of `like`, which cover about this share of its values. A share of 1 is all.
 
     `places` holds how far down, and how far across, a placed square lies; the other lies anywhere.
     """
@@ -36,9 +36,9 @@ def regions(
     for length, along, place in zip((height, width), (downward, ~downward), places, strict=True):
         share = shares.sqrt().where(shapes != LINES, shares.masked_fill(along, 1))[:, None]
         repeated = _repeated(share, spacing.clamp_max(max(length // 2, 1))[:, None], length, generator)
-        spans.append(_once(share, place[:, None], length).where(square[:, None], repeated).to(like.device))
-    chosen = (channel | ~one_channel[:, None]).to(like.device)
-    return (chosen[:, :, None, None] & spans[0][:, None, :, None]) & spans[1][:, None, None, :]
+        spans.append(_once(share, place[:, None], length).where(square[:, None], repeated).to(like))
+    chosen = (channel | ~one_channel[:, None]).to(like)
+    return chosen[:, :, None, None] * spans[0][:, None, :, None] * spans[1][:, None, None, :]
 
 
 def _once(share: Tensor, place: Tensor, length: int) -> Tensor:

@@ -23,16 +23,15 @@ class Standing:
         self._started = False
 
     def points(self, at: Tensor, change: Tensor) -> Tensor:
-        images = self.images[at]
-        return torch.addcmul(images, change, per_image(self.eps[at], images)).clamp_(0, 1)
+        return self.images.index_select(0, at).addcmul_(change, per_image(self.eps[at], change)).clamp_(0, 1)
 
     def change_to(self, at: Tensor, points: Tensor) -> Tensor:
-        return (points - self.images[at]) / per_image(self.eps[at], points)
+        return (points - self.images[at]).div_(per_image(self.eps[at], points))
 
     def inside(self, at: Tensor, change: Tensor) -> Tensor:
         """The nearest change that the norm and [0, 1] allow."""
         images, eps = self.images[at], self.eps[at]
-        return self.change_to(at, self.norm.project(images + change * per_image(eps, images), images, eps))
+        return self.change_to(at, self.norm.project((change * per_image(eps, images)).add_(images), images, eps))
 
     def attempt(self, at: Tensor, change: Tensor) -> Tensor:
         """Ask, keep each change that is the first or no worse, and return by how much it was better."""
@@ -40,7 +39,7 @@ class Standing:
         cost = self._cost(at, logits)
         gain = (self.cost[at] - cost).nan_to_num(0, 0, 0)
         if self._started:
-            step = change - self.change[at]
+            step = self.change.index_select(0, at).neg_().add_(change)
             self.slope.learn(at, step, gain)
             self.attention.learn(at, step, gain)
         kept = (cost <= self.cost[at]) | (not self._started)

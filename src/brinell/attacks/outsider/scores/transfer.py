@@ -19,7 +19,7 @@ _DIVERSE_SHARE = 0.5
 _SMALLEST_SCALE = 1 / 1.1
 
 
-def transfer(oracle: Oracle, rows: Tensor, eps: Tensor, *, steps: int = STEPS) -> None:
+def transfer(oracle: Oracle, rows: Tensor, eps: Tensor, *, steps: int) -> None:
     """One query for each image."""
     going = oracle.going(rows, eps)
     if going.any():
