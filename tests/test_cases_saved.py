@@ -166,6 +166,16 @@ def test_the_limit_keeps_both_ends_and_reports_the_rest(linear, library, tmp_pat
     assert not any(name.startswith("case") for name in brinell.open_run(tmp_path / "run")._run.blobs)
 
 
+def test_the_limit_allows_for_what_another_run_adds_meanwhile(linear, library, monkeypatch):
+    monkeypatch.setattr("brinell.evaluation.case_intake._AT_ONCE", 1)
+
+    def add_others(stage, done, _total):
+        if (stage, done) == ("saving cases", 1):
+            fill(retrained(linear), library, cases_limit=0.01)
+
+    assert fill(linear, library, cases_limit=0.01, on_progress=add_others).cases.library_bytes <= 10_000
+
+
 def test_under_the_limit_no_kind_of_bad_photo_crowds_out_the_others(linear, library):
     kinds = {"gaussian_noise", "occlusion", "glare"}
     assert fill(linear, library, only="natural", corruptions=sorted(kinds), cases_limit=0.009).cases.over_limit

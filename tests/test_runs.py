@@ -1,3 +1,4 @@
+import functools
 import json
 import sqlite3
 import subprocess
@@ -129,27 +130,28 @@ def test_a_folder_that_holds_something_else_is_left_alone(cli, arguments, tmp_pa
     ],
 )
 def test_another_run_is_not_overwritten(linear, tmp_path, change, difference):
-    same = {"model": linear, "data": linear.data, "eps": 0.01, "only": "adversarial", "out": tmp_path}
-    brinell.evaluate(**same)
+    same = {"model": linear, "data": linear.data, "eps": 0.01, "only": "adversarial", "effort": "quick"}
+    brinell.evaluate(**same, out=tmp_path)
     before = contents(tmp_path)
     with pytest.raises(brinell.InputError, match=f"differs in its {difference}:"):
-        brinell.evaluate(**same | change)
+        brinell.evaluate(**same | change, out=tmp_path)
     assert contents(tmp_path) == before
 
 
 def test_a_stopped_run_resumes_to_the_same_results(convnet, tmp_path):
     model, images, labels = convnet
     data = images.repeat(9, 1, 1, 1), labels.repeat(9)
+    run = functools.partial(brinell.evaluate, model, data, eps="2/255,8/255", corruptions="gaussian_noise", workers=1)
 
     def interrupt(stage, done, _total):
         if stage == "adversarial" and done > 300:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        brinell.evaluate(model, data, out=tmp_path, on_progress=interrupt)
+        run(out=tmp_path, on_progress=interrupt)
     with pytest.raises(brinell.InputError, match="not finished"):
         brinell.open_run(tmp_path)
-    resumed, whole = brinell.evaluate(model, data, out=tmp_path), brinell.evaluate(model, data)
+    resumed, whole = run(out=tmp_path), run()
     assert (resumed.summary.reused, whole.summary.reused) == (4, 0)
     assert resumed.distances.tolist() == whole.distances.tolist()
     assert (resumed.summary.natural, resumed.summary.adversarial) == (whole.summary.natural, whole.summary.adversarial)
@@ -161,7 +163,7 @@ def test_a_run_has_one_writer(linear, tmp_path):
 
 
 def test_a_later_format_is_refused(linear, tmp_path):
-    brinell.evaluate(linear, linear.data, out=tmp_path, only="natural")
+    brinell.evaluate(linear, linear.data, out=tmp_path, only="natural", corruptions="fog")
     with closing(sqlite3.connect(tmp_path / "run.sqlite")) as connection:
         assert connection.execute("PRAGMA user_version").fetchone() == (2,)
         connection.execute("PRAGMA user_version = 3")
@@ -223,7 +225,7 @@ def test_a_stored_run_opens_whole_and_is_left_unchanged(cli, tmp_path, version):
 
 
 def test_report_rewrites_the_same_files_without_torch(linear, tmp_path):
-    brinell.evaluate(linear, linear.data, out=tmp_path)
+    brinell.evaluate(linear, linear.data, out=tmp_path, corruptions="fog")
     before = contents(tmp_path)
     (tmp_path / "report.html").unlink()
     script = "import sys, brinell.cli.main as m; sys.exit(m.main(sys.argv[1:]) or 'torch' in sys.modules)"

@@ -28,10 +28,12 @@ _AT_ONCE = 500
 def take_in(setup: Setup, store: Store, library: Library, visit: Visit, on_progress: OnProgress) -> Intake:
     """Doing this again changes nothing, and gives the same counts."""
     intake = _Intake(setup, store, library, visit)
-    order = intake.most_wanted_first()
+    order, counted_at = intake.most_wanted_first(), None
     for start in range(0, len(order), _AT_ONCE):
         with library.locked():
-            intake.room = setup.config.case_bytes - library.size()
+            # Adding up the size takes as long as the library is large.
+            if (changes := library.others_changes()) != counted_at:
+                intake.room, counted_at = setup.config.case_bytes - library.size(), changes
             for name, position in order[start : start + _AT_ONCE]:
                 intake.offer(name, position)
         on_progress("saving cases", min(start + _AT_ONCE, len(order)), len(order))

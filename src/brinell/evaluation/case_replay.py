@@ -61,14 +61,15 @@ class Replayer:
         library.refuse_another_shape(setup.record.input)
         if setup.prepared.model.access == "labels" and any(entry.case.confidence for entry in entries):
             raise InputError(f"{library.folder} has cases of low confidence, which labels cannot show: give scores.")
+        self._has_names = not _unnamed(setup.labelling.classes)
         self._outputs = {run: self._match(origin, used[run]) for run, origin in origins.items()}
 
     def _match(self, origin: Origin, used: set[int]) -> dict[int, int]:
         """From the old model's outputs to this one's: by name where both have names, else by position."""
         old, new = origin.classes, self.setup.labelling.classes
-        if old == new or (len(old) == len(new) and (_unnamed(old) or _unnamed(new))):
+        if old == new or (len(old) == len(new) and (_unnamed(old) or not self._has_names)):
             return {index: index for index in range(len(old))}
-        outputs = {index: _find(name, new) for index, name in enumerate(old) if not _unnamed(new)}
+        outputs = {index: _find(name, new) for index, name in enumerate(old) if self._has_names}
         if lacking := [repr(old[index]) for index in sorted(used) if outputs.get(index) is None]:
             raise InputError(
                 f"{self.library.folder} has cases of classes that this model does not name ({some(lacking)}): "
@@ -83,7 +84,7 @@ class Replayer:
     def answer_name(self, entry: Entry, output: int) -> str:
         """A model without names borrows those of the case."""
         own, old = self.setup.labelling.classes, entry.origin.classes
-        return class_name(old if len(old) == len(own) and _unnamed(own) else own, output)
+        return class_name(old if len(old) == len(own) and not self._has_names else own, output)
 
     def check_labels(self) -> None:
         """With its classes in another order, or wrong preprocessing, a model would seem to fail or fix every case."""

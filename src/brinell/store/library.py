@@ -99,6 +99,10 @@ class Library:
             (SELECT max(clean_bytes) AS clean_bytes FROM cases GROUP BY clean)) FROM cases"""
         return int(self._connection.execute(query, [ENTRY_BYTES]).fetchone()[0])
 
+    def others_changes(self) -> int:
+        """A number that moves when another connection has written."""
+        return int(self._connection.execute("PRAGMA data_version").fetchone()[0])
+
     def refuse_another_shape(self, shape: Shape) -> None:
         """All of a library's pictures have one size."""
         (run,) = self._connection.execute("SELECT min(number) FROM runs").fetchone()
