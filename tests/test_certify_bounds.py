@@ -251,6 +251,20 @@ def test_rounding_covers_a_residual_sum_that_is_folded_into_a_layer():
     assert 127 * 2**-24 == lost <= enclosure.slack[last][0, 0]
 
 
+def test_bounds_are_computed_without_tf32_and_cudnn_and_the_settings_come_back(linear, monkeypatch):
+    def settings():
+        return torch.backends.cudnn.enabled, torch.backends.cuda.matmul.fp32_precision
+
+    seen, walk = set(), Enclosure.walk
+    monkeypatch.setattr(Enclosure, "walk", lambda enclosure: seen.add(settings()) or walk(enclosure))
+    usual, torch.backends.cuda.matmul.fp32_precision = settings()[1], "tf32"
+    try:
+        brinell.certify(linear, *linear.data, linear.eps)
+        assert (seen, settings()) == ({(False, "ieee")}, (True, "tf32"))
+    finally:
+        torch.backends.cuda.matmul.fp32_precision = usual
+
+
 def test_wrong_images_and_eps_0(linear):
     labels = linear.labels.clone()
     labels[:5] = (labels[:5] + 1) % 3

@@ -121,6 +121,7 @@ FRONTS = {
     "it is random": lambda x: x + random.random() / 10,
     "random numbers": lambda x: x + 1e-9 * torch.randn_like(x),
     "mixes the images": lambda x: x + 1e-9 * x.flip(0),
+    "reshape of the batch axis": lambda x: functional.linear(x, torch.eye(8)),
     "product of two": lambda x: x * x,
     "arithmetic in bfloat16": lambda x: x.bfloat16().float(),
     "where": lambda x: torch.where(x > 2, 0, x),

@@ -1,7 +1,7 @@
 """For each image, the largest radius of a grid that bounds can prove."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 import torch
@@ -47,7 +47,7 @@ def prove(
     """`broken_at` holds the distances at which attacks succeeded: no proof is sought there."""
     if goal.confidence and goal.sigmoid_per_class:
         raise NoBoundsError("there is no rule for the confidence of a sigmoid per class")
-    with torch.no_grad(), _full_precision():
+    with torch.no_grad(), _plain_arithmetic():
         logits = check_agreement(graph, model, images)
         distances = torch.full((len(images),), torch.inf) if broken_at is None else broken_at
         search = _GridSearch(Prover(graph, images.device, norm, effort), images, goal, logits, distances.cpu())
@@ -58,18 +58,16 @@ def prove(
 
 
 @contextmanager
-def _full_precision() -> Iterator[None]:
-    """The allowance for rounding is that of float32, so products must not be made in anything less."""
+def _plain_arithmetic() -> Iterator[None]:
+    """The allowance for rounding is that of plain sums in float32. cuDNN may choose Winograd or FFT convolutions."""
     backends = torch.backends
-    kinds = backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul, backends.mkldnn.conv  # type: ignore[attr-defined]
-    usual = [kind.fp32_precision for kind in kinds]
-    try:
-        for kind in kinds:
-            kind.fp32_precision = "ieee"
+    kinds = backends.cuda.matmul, backends.mkldnn.matmul, backends.mkldnn.conv  # type: ignore[attr-defined]
+    settings = [(backends.cudnn, "enabled", False), *((kind, "fp32_precision", "ieee") for kind in kinds)]
+    with ExitStack() as stack:
+        for owner, name, value in settings:
+            stack.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
         yield
-    finally:
-        for kind, precision in zip(kinds, usual, strict=True):
-            kind.fp32_precision = precision
 
 
 class _GridSearch:

@@ -72,13 +72,13 @@ def least_margins(nodes: Sequence[Node], boxes: Mapping[int, Box], labels: Tenso
     return centre.gather(1, labels[:, None]) - centre - ((upper - lower)[:, None] / 2 @ differences.abs())[:, 0]
 
 
-def margin_bounds(graph: Graph, images: Tensor, labels: Tensor, eps: float | Tensor, norm: str = "linf") -> Tensor:
+def margin_bounds(graph: Graph, images: Tensor, labels: Tensor, eps: float, norm: str = "linf") -> Tensor:
     """Lower bounds on the true logit minus each logit, which are 0 for the true class.
 
     They are differentiable in the model's parameters, for training, and make no allowance for rounding.
     """
     nodes = graph.nodes(images)
-    boxes = {0: input_box(images, torch.as_tensor(eps).to(images).expand(len(images)), norm)}
+    boxes = {0: input_box(images, images.new_full((len(images),), eps), norm)}
     for index, node in enumerate(nodes[1 : head(nodes)[0] + 1], 1):
         boxes[index] = propagate(node, [boxes[source] for source in node.sources])
     return least_margins(nodes, boxes, labels)

@@ -70,10 +70,9 @@ class _Relaxation:
 
         A vector's first component stands for the unknown's value (Burer and Monteiro 2003).
         """
-        neurons, heights, on_lifts, on_inputs, centre, weights, gains = (
-            self._neurons,
-            *(x.float() for x in (self._heights, self._on_lifts, self._on_inputs, *self._inputs[:2], self._loss[1])),
-        )
+        neurons, heights, gains = self._neurons, self._heights.float(), self._loss.weights.float()
+        on_lifts, on_inputs = self._on_lifts.float(), self._on_inputs.float()
+        centre, weights = self._inputs.centre.float(), self._inputs.weights.float()
         prices, pace = torch.zeros_like(on_inputs), _STEP_SIZE * 2 * costs.float() / heights.square()
         prices[0] = gains[neurons].relu() * 2 / heights
         inputs = torch.randn(_RANK, len(neurons), generator=torch.Generator().manual_seed(0)).to(weights)

@@ -10,6 +10,7 @@ from torch import Tensor
 from brinell.certification.backward import Backward, work_of
 from brinell.certification.enclosure import Enclosure
 from brinell.certification.graph import Graph, activations
+from brinell.certification.interval import head
 from brinell.certification.joint import JointBound
 from brinell.certification.layers import Linear
 from brinell.certification.narrowing import forecast, narrow
@@ -57,7 +58,9 @@ class Prover:
         )
         self._norm, self._limits = norm, _LIMITS[effort]
         sizes = [math.prod(node.shape) for node in self.nodes]
-        self.group = max(_INTERVAL_VALUES // sum(sizes), 1)
+        # Each image's margins take a copy of the last layer's weights.
+        last = head(self.nodes)[1]
+        self.group = max(_INTERVAL_VALUES // max(sum(sizes), 0 if last is None else last.numel()), 1)
         """How many images to bound by intervals at a time."""
         self._neurons = sum(
             size for size, node in zip(sizes, self.nodes, strict=True) if not isinstance(node.layer, Linear)
@@ -142,23 +145,16 @@ class Prover:
     ) -> tuple[Backward, Tensor | None]:
         """Draw every layer's lines. Returns the clean margins less their rounding, or None as soon as hope is gone."""
         enclosure = self._enclosure(image, eps)
-        backward, (gradients, margin), lost = (
-            Backward(self.nodes, enclosure, self._chunks),
-            self._gradients(image, goal),
-            0.0,
-        )
+        backward, lost = Backward(self.nodes, enclosure, self._chunks), 0.0
+        gradients, margin = self._gradients(image, goal)
         for index in enclosure.walk():
             tighten(backward, index)
             backward.relax(index)
             lost += float(backward.lines[index].gap_loss(Rows(gradients.pop(index), self.nodes[index].shape)))
             if not lost < _GRADIENT_ERROR * self._limits.hopeless * margin:
                 return backward, None
-        logits, slack, own = (
-            enclosure.clean[len(self.nodes) - 1][0],
-            enclosure.slack[len(self.nodes) - 1][0],
-            goal.labels,
-        )
-        return backward, ((logits - slack)[own] - logits - slack).masked_fill(~goal.wanted[0], torch.inf)
+        logits, slack = (known[len(self.nodes) - 1][0] for known in (enclosure.clean, enclosure.slack))
+        return backward, ((logits - slack)[goal.labels] - logits - slack).masked_fill(~goal.wanted[0], torch.inf)
 
     @torch.enable_grad()
     def _gradients(self, image: Tensor, goal: Goal) -> tuple[dict[int, Tensor], float]:

@@ -105,7 +105,7 @@ class MaximumLines(Gaps):
 
     def __init__(self, enclosure: Enclosure, index: int, layer: Maximum) -> None:
         box, (source,) = enclosure.inputs[index], enclosure.nodes[index].sources
-        lower, upper = (in_windows(values, layer) for values in (box.lower, box.upper))
+        lower, upper = (_in_windows(values, layer) for values in (box.lower, box.upper))
         likeliest, highest = (lower + upper).argmax(1, keepdim=True), upper.argmax(1, keepdim=True)
         below, above = (layer.windows.gather(1, choice)[:, 0] for choice in (likeliest, highest))
         least = box.lower.flatten()[above]
@@ -131,7 +131,7 @@ class MaximumLines(Gaps):
         return below + above, loss
 
 
-def in_windows(values: Tensor, layer: Maximum) -> Tensor:
+def _in_windows(values: Tensor, layer: Maximum) -> Tensor:
     """By output and place in its window; -inf where a window is cut short."""
     return values.flatten()[layer.windows].masked_fill(layer.windows < 0, -torch.inf)
 

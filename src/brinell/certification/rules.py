@@ -211,10 +211,8 @@ def _windows(call: Call, down: Tensor, across: Tensor) -> Tensor:
 
 def _pool_maximum(call: Call) -> int:
     kernel, padding, dilation = (_pair(call.given[name]) for name in ("kernel_size", "padding", "dilation"))
-    stride, span = (
-        _pair(call.given["stride"] or kernel),
-        [(k - 1) * d + 1 for k, d in zip(kernel, dilation, strict=True)],
-    )
+    stride = _pair(call.given["stride"] or kernel)
+    span = [(side - 1) * gap + 1 for side, gap in zip(kernel, dilation, strict=True)]
     lines = [
         torch.arange(side)[:, None] * stride[axis] - padding[axis] + torch.arange(0, span[axis], dilation[axis])
         for axis, side in enumerate(call.shape[-2:])

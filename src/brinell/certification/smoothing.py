@@ -28,7 +28,7 @@ class Noise:
     """Whether noisy pixels are cut to [0, 1]. That counts as a first step of the model, so the proof still holds."""
 
     def add(self, images: Tensor, generator: torch.Generator) -> Tensor:
-        noisy = images + self.sigma * torch.randn(images.shape, generator=generator).to(images)
+        noisy = torch.randn(images.shape, generator=generator).to(images).mul_(self.sigma).add_(images)
         return noisy.clamp(0, 1) if self.clipped else noisy
 
 

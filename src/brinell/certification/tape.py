@@ -19,6 +19,7 @@ Constant = Callable[[], Tensor]
 Make = Callable[..., Layer]
 
 ACROSS_IMAGES = "a step that mixes the images of a batch"
+_RESHAPED_BATCH = "a reshape of the batch axis"
 
 
 class NoRuleError(Exception):
@@ -84,7 +85,7 @@ class Tape:
         if last.dtype != tensor.dtype:
             raise NoRuleError("a view as another type")
         if any(write.geometry[0][:1] != (self.batch,) for write in writes):
-            raise NoRuleError(ACROSS_IMAGES)
+            raise NoRuleError(_RESHAPED_BATCH)
         if last.geometry == _geometry(tensor):
             return last.step
         steps = [write.step for write in writes]
@@ -105,7 +106,7 @@ class Tape:
     def rearranged(self, steps: Sequence[int], tags: Tensor, result: Tensor) -> int:
         """The step for `result`, whose values came from where `tags` says, and are constant where that is 0."""
         if tags.shape[:1] != (self.batch,):
-            raise NoRuleError(ACROSS_IMAGES)
+            raise NoRuleError(_RESHAPED_BATCH)
         shape, tags = tuple(tags.shape[1:]), tags.long().reshape(self.batch, -1)
         index = tags[0] // self.batch
         if not tags.equal((index * self.batch + torch.arange(self.batch)[:, None]) * (index > 0)):
