@@ -81,6 +81,13 @@ def test_noise_is_added_unclipped_at_sigma(tmp_path):
     assert seen[-1].min() < 0
 
 
+def test_noise_is_clipped_where_smoothing_clips_it(tmp_path):
+    seen, model = [], trusting()
+    model.register_forward_pre_hook(lambda module, inputs: seen.append(inputs[0]) if module.training else None)
+    brinell.harden(model, two_cues(64), out=tmp_path, method="noise", sigma=0.5, epochs=1, preprocess=torch.sqrt)
+    assert (seen[-1].min(), seen[-1].max()) == (0, 1)
+
+
 @given(st.sampled_from(["linf", "l2", "l1"]), st.floats(0.001, 0.2), st.integers(1, 5), st.integers(0, 99))
 def test_the_training_attacks_stay_in_the_ball_and_keep_every_image(norm, eps, steps, seed):
     linear = Linear(count=6, seed=seed)
@@ -109,6 +116,12 @@ def test_a_schedule_rises_to_full_strength_and_ends_in_a_check(images, epochs, b
     assert strengths[0] < 1 or schedule.updates < 7
     assert all(0 < schedule.rate(done) <= 1 for done in range(schedule.updates))
     assert schedule.is_check(schedule.updates)
+
+
+@pytest.mark.parametrize(("images", "epochs", "checks"), [(270, 1, 1), (270, 30, 20), (20_000, 2, 4), (59_000, 2, 8)])
+def test_a_short_training_is_not_mostly_checks(images, epochs, checks):
+    schedule = Schedule(make_recipe(HardenOptions(epochs=epochs), ("linf", EPS), {}, images, 28), images)
+    assert sum(map(schedule.is_check, range(1, schedule.updates + 1))) == checks
 
 
 def test_a_trained_body_under_a_new_head_is_only_fine_tuned():
@@ -245,3 +258,15 @@ def test_a_changed_set_up_is_refused_by_name(change, name, tmp_path):
     with pytest.raises(brinell.InputError, match=f"differs in its {name}:"):
         brinell.harden(**usual | change)
     assert (tmp_path / "weights.safetensors").read_bytes() == weights
+
+
+def test_a_batch_that_does_not_fit_is_refused_and_a_smaller_one_then_trains_into_the_same_folder(tmp_path):
+    def cramped(module, inputs):
+        if module.training and len(inputs[0]) > 20:
+            raise torch.OutOfMemoryError
+
+    model = trusting()
+    model.register_forward_pre_hook(cramped)
+    with pytest.raises(brinell.InputError, match="32 images at a time runs out of memory: lower --batch-size"):
+        brinell.harden(model, two_cues(64), out=tmp_path, **QUICK)
+    assert brinell.harden(model, two_cues(64), out=tmp_path, **QUICK | {"batch_size": 16}).training.history

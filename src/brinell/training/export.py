@@ -1,5 +1,6 @@
 """Write the trained model: its weights, and an ONNX file that takes [0, 1] images and names its classes."""
 
+import copy
 import io
 import logging
 import warnings
@@ -55,12 +56,12 @@ def save_weights(learner: Learner, file: Path) -> None:
 
 
 def save_whole(module: nn.Module, original: Path, file: Path) -> None:
-    """In the original's format."""
-    content = io.BytesIO()
+    """In the original's format. Its tensors are on the CPU, so that it loads on any machine."""
+    content, module = io.BytesIO(), copy.deepcopy(module).cpu()
     if file.suffix == ".pt2":
-        program = torch.export.load(original)
+        program, weights = torch.export.load(original), module.state_dict()
         for name, tensor in program.state_dict.items():
-            tensor.detach().copy_(module.state_dict()[name])
+            tensor.detach().copy_(weights[name])
         torch.export.save(program, content)
     elif isinstance(module, torch.jit.ScriptModule):
         torch.jit.save(module, content)

@@ -52,7 +52,7 @@ def write_record(folder: Path, training: Training) -> None:
 
 @contextmanager
 def taken_up(folder: Path, training: Training) -> Iterator[Training]:
-    """Have the folder to oneself. Yields the stored training if it is the same, and else starts this one."""
+    """Have the folder to oneself. Yields this training with any stored history, and refuses to replace other work."""
     lock = filelock.FileLock(folder / _LOCK_NAME, blocking=False)
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -63,7 +63,8 @@ def taken_up(folder: Path, training: Training) -> Iterator[Training]:
         raise InputError(f"Cannot write to {folder} ({first_line(error)}): choose another folder.") from None
     try:
         stored = read_record(folder)
-        if stored and (changed := stored.differences(training)):
+        has_work = stored and (stored.history or (folder / STATE_NAME).exists())
+        if stored and has_work and (changed := stored.differences(training)):
             raise InputError(
                 f"--out holds a training that differs in its {' and '.join(changed)}: choose another folder."
             )

@@ -61,7 +61,7 @@ class Findings:
 class Trained:
     training: Training
     module: nn.Module | None
-    """None for an ONNX model."""
+    """On the device of the caller's module, or else the CPU. None for an ONNX model."""
     photos: BadPhotos
     no_onnx_reason: str | None
     out_of_reach: list[str]
@@ -95,7 +95,7 @@ def train(
         tests = _test_images(setup, options, findings, stack, on_progress)
         images = shelve(setup.test, tests, _unnamed_file(folder, stack), options.seed, on_progress)
         recipe = make_recipe(options, threat, photos.records, len(images.trained), side)
-        checks = Checks(make_objective(learner, recipe, probe), images, photos)
+        checks = Checks(make_objective(learner, recipe, setup.network, probe), images, photos)
         training = Training(
             model=setup.record,
             classes=setup.labelling.classes,
@@ -108,7 +108,7 @@ def train(
             learner.load(read_weights(folder / WEIGHTS_NAME))
         else:
             original = _learner(model, setup, probe, group_norm=False) if options.group_norm else learner
-            start = Checks(make_objective(original, recipe, probe), images, photos).scores()
+            start = Checks(make_objective(original, recipe, setup.network, probe), images, photos).scores()
             history = Trainer(checks, start, folder / STATE_NAME, from_scratch=from_scratch).run(on_progress)
             export.save_weights(learner, folder / WEIGHTS_NAME)
             write_record(folder, training := training.model_copy(update={"history": history}))
@@ -116,7 +116,9 @@ def train(
         reason = _write_models(model, learner, setup, probe, folder, options.group_norm)
     cropped = partial(_open_test, setup, options) if options.group_norm and setup.test.shaping.fit else None
     out_of_reach = tests.out_of_reach if options.test is None else []
-    return Trained(training, learner.module if learner.has_modes else None, photos, reason, out_of_reach, cropped)
+    home = next(model.parameters()).device if isinstance(model, nn.Module) else "cpu"
+    module = learner.module.to(home) if learner.has_modes else None
+    return Trained(training, module, photos, reason, out_of_reach, cropped)
 
 
 def _probe(setup: Setup) -> Tensor:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from brinell.core.batch import derive_seed
+from brinell.core.memory import out_of_memory
 from brinell.errors import InputError, first_line
 from brinell.models.isolation import seed_model
 from brinell.progress import OnProgress
@@ -83,8 +84,14 @@ class Trainer:
         """Whether the gradient was finite."""
         seed = derive_seed(self._recipe.seed, "update", self._done)
         seed_model(self._learner.model.device, derive_seed(seed, "dropout"))
-        loss = self._checks.objective.loss(self._lesson(torch.Generator().manual_seed(seed)))
-        torch.autograd.backward(loss)
+        try:
+            torch.autograd.backward(self._checks.objective.loss(self._lesson(torch.Generator().manual_seed(seed))))
+        except RuntimeError as error:
+            if not out_of_memory(error):
+                raise
+            raise InputError(
+                f"Training on {self._recipe.batch_size:,} images at a time runs out of memory: lower --batch-size."
+            ) from error
         finite = bool(torch.nn.utils.clip_grad_norm_(self._learner.parameters, _LARGEST_GRADIENT).isfinite())
         if finite:
             for group in self._optimiser.param_groups:
@@ -154,10 +161,12 @@ class Trainer:
         return copy.deepcopy(moving) | {"weights": self._learner.weights()}
 
     def _restore(self, snapshot: dict[str, Any]) -> None:
-        snapshot = copy.deepcopy(snapshot)
-        self._done, self._average = snapshot["done"], snapshot["average"]
-        self._optimiser.load_state_dict(snapshot["optimiser"])
+        """Each tensor stays on its device, wherever the snapshot's is."""
+        self._done = snapshot["done"]
+        self._optimiser.load_state_dict(copy.deepcopy(snapshot["optimiser"]))
         self._learner.load(snapshot["weights"])
+        for name, tensor in self._average.items():
+            tensor.copy_(snapshot["average"][name])
 
     def _save(self) -> None:
         state = {
@@ -171,7 +180,8 @@ class Trainer:
 
     def _resume(self) -> None:
         try:
-            state = torch.load(self._file, map_location=self._learner.model.device, weights_only=True)
+            # AdamW would leave its counters on a GPU, and wait for each at every update.
+            state = torch.load(self._file, map_location="cpu", weights_only=True)
             self._restore(state["now"])
         except Exception as error:
             raise InputError(

@@ -11,9 +11,11 @@ from torch.nn import functional
 
 from brinell.certification.graph import Graph, NoBoundsError, capture
 from brinell.certification.interval import margin_bounds
+from brinell.certification.smoothing import Noise, needs_clipping
 from brinell.core.margins import predictions
 from brinell.core.norms import NORMS
 from brinell.errors import InputError
+from brinell.models.network import Network
 from brinell.training.adversary import divergence, farthest, hardest, withstands_pgd
 from brinell.training.learner import Learner
 from brinell.training.records import Recipe
@@ -74,8 +76,11 @@ class Standard(Objective):
         return self.right(images, labels)
 
 
-class Noise(Objective):
-    """Fresh, unclipped noise, as the smoothed classifier adds it (Cohen et al. 2019)."""
+@dataclass
+class Noisy(Objective):
+    """Fresh noise, as the smoothed classifier adds it (Cohen et al. 2019)."""
+
+    clipped: bool
 
     def loss(self, lesson: Lesson) -> Tensor:
         return self._plain_loss(self._noisy(lesson.images, lesson.dice, lesson.strength), lesson)
@@ -85,7 +90,7 @@ class Noise(Objective):
 
     def _noisy(self, images: Tensor, dice: Generator, strength: float = 1) -> Tensor:
         assert self.recipe.sigma
-        return images + strength * self.recipe.sigma * torch.randn(images.shape, generator=dice).to(images)
+        return Noise(strength * self.recipe.sigma, self.clipped).add(images, dice)
 
 
 class Adversarial(Objective):
@@ -142,9 +147,11 @@ class Bounds(Objective):
         return margin_bounds(self.graph, images, labels, strength * self.recipe.eps, self.recipe.norm)
 
 
-def make_objective(learner: Learner, recipe: Recipe, probe: Tensor) -> Objective:
+def make_objective(learner: Learner, recipe: Recipe, network: Network, probe: Tensor) -> Objective:
+    if recipe.method == "noise":
+        return Noisy(learner, recipe, needs_clipping(network, learner.forward, probe))
     if recipe.method != "ibp":
-        kinds: dict[str, type[Objective]] = {"standard": Standard, "noise": Noise, "trades": Trades}
+        kinds: dict[str, type[Objective]] = {"standard": Standard, "trades": Trades}
         return kinds.get(recipe.method, Adversarial)(learner, recipe)
     try:
         return Bounds(learner, recipe, capture(learner.forward, probe, [learner.module]))

@@ -16,7 +16,9 @@ _STEPS = {"pgd": 3, "trades": 3, "fgsm": 1}
 _BETA, _SIGMA = 6.0, 0.25
 _LEAST_EPOCHS, _MOST_EPOCHS, _WANTED_UPDATES = 6, 30, 2500
 _LEAST_BATCH, _WANTED_BATCHES = 16, 100
-_LEAST_CHECKS, _MOST_CHECKS = 8, 20
+_WANTED_CHECKS, _MOST_CHECKS = 8, 20
+# A check can cost as much as training on a third as many images.
+_IMAGES_BETWEEN_CHECKS = 10_000
 # Shares of the training. Interval bounds are so loose at first that they need the longer ramp.
 _WARM_UP, _IBP_WARM_UP, _RATE_WARM_UP = 0.15, 0.5, 0.1
 
@@ -94,6 +96,7 @@ class Schedule:
         return min((done + 1) / rise, (self.updates - done) / (self.updates - rise), 1)
 
     def is_check(self, done: int) -> bool:
-        """About once an epoch, and at the end."""
-        checks = min(max(self.recipe.epochs, _LEAST_CHECKS), _MOST_CHECKS)
+        """About once an epoch, or more often where epochs are few and long; and at the end."""
+        affordable = self.recipe.epochs * self.images // _IMAGES_BETWEEN_CHECKS
+        checks = min(max(self.recipe.epochs, min(affordable, _WANTED_CHECKS)), _MOST_CHECKS)
         return done * checks // self.updates > (done - 1) * checks // self.updates

@@ -8,7 +8,7 @@ from brinell.config.harden import Augmentation, Method
 from brinell.eps import NormName
 from brinell.store.records import ModelRecord
 
-VERSION = 1
+VERSION = 2
 """Raise it when the same recipe gives other weights."""
 
 
