@@ -26,7 +26,6 @@ from brinell.corruptions.catalogue import CORRUPTIONS
 from brinell.corruptions.recipe import Recipe
 from brinell.evaluation.natural_stage import Verdicts
 from brinell.evaluation.setup import set_up
-from brinell.models.winograd import quickest
 
 
 def timed(work: Callable[[], Any]) -> tuple[float, Any]:
@@ -112,8 +111,7 @@ def main() -> bool:
     with set_up(options.model, options.photos, Config(device="cpu")) as setup, tempfile.TemporaryDirectory() as folder:
         if options.target == "errors":
             return errors(subject, kinds, setup.prepared.model, options.cache or Path(folder))
-        with quickest(setup.prepared.model, subject.images, keep_batch_size=False):
-            return whole(subject, kinds, options.severities, setup.prepared.model, options.checked)
+        return whole(subject, kinds, options.severities, setup.prepared.model, options.checked)
 
 
 if __name__ == "__main__":

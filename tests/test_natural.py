@@ -11,7 +11,6 @@ from brinell.core.model import Model
 from brinell.corruptions.catalogue import CORRUPTIONS
 from brinell.corruptions.presets import PRESETS
 from brinell.evaluation.natural_stage import Verdicts
-from brinell.models.winograd import Winograd, quickest
 from brinell.report.natural import wording
 
 # Image i is class 0 until its level falls by (i + 0.5) / 100.
@@ -143,25 +142,6 @@ def test_the_model_is_not_asked_about_the_same_image_twice():
     verdicts.of(CORRUPTIONS["gaussian_noise"].at(0.04, 8))
     verdicts.of(CORRUPTIONS["gaussian_noise"].at_severity(1, 8))
     assert model.passes == 25 + 20 + 25
-
-
-@settings(max_examples=15)
-@given(st.integers(7, 19), st.integers(7, 19), st.booleans(), st.sampled_from([1, 2]))
-def test_winograd_matches_the_direct_convolution(height, width, bias, stride):
-    torch.manual_seed(0)
-    layer, images, mode = nn.Conv2d(64, 70, 3, stride, 1, bias=bias), torch.randn(5, 64, height, width), Winograd()
-    with torch.no_grad():
-        assert torch.allclose(mode.around(layer)(images), layer(images), atol=1e-4)
-    assert len(mode.kernels) == (stride == 1)
-
-
-def test_the_quickest_copy_gives_the_deployed_verdicts_and_is_put_away():
-    torch.manual_seed(0)
-    network = nn.Sequential(nn.Conv2d(3, 64, 1), nn.Conv2d(64, 64, 3, padding=1), nn.Flatten(), nn.Linear(4096, 5))
-    model, images = Model(network, None, 5, torch.device("cpu"), 4, noise=1e-5, quick=network), torch.randn(30, 3, 8, 8)
-    with quickest(model, images, keep_batch_size=False):
-        assert torch.equal(model.classify(images), network(images).argmax(1))
-    assert (model.quick, model.batch_size) == (network, 4)
 
 
 def table(counts, images=100):

@@ -8,7 +8,7 @@ from typing import Any
 from brinell.api.gating import with_gate
 from brinell.config import make_config
 from brinell.eps import tiny_eps_note
-from brinell.evaluation.estimate import estimate_seconds
+from brinell.evaluation.estimate import estimate
 from brinell.evaluation.header import make_header
 from brinell.evaluation.sanity import try_some_images
 from brinell.evaluation.served_stage import Queries, served_seconds
@@ -74,6 +74,6 @@ def check(model: Any, data: Any, *, config: str | Path | None = None, **options:
 
 def _costs(setup: Setup, accuracy: float) -> tuple[float, Queries | None]:
     if setup.network.service is None:
-        return estimate_seconds(setup, accuracy), None
+        return estimate(setup, accuracy).seconds(), None
     queries = Queries.of(setup)
     return served_seconds(setup, queries.fixed + accuracy * (queries.most - queries.fixed)), queries

@@ -21,7 +21,7 @@ from brinell.core.search import Search
 from brinell.findings import Finding
 from brinell.progress import OnShare
 
-VERSION = 3
+VERSION = 4
 """Raised whenever the same seed would give other results, so that stored runs are not mixed."""
 
 # (queries, the share of the gradients' effect that random search must stay above)

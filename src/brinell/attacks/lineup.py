@@ -7,6 +7,7 @@ from torch import Tensor
 
 from brinell.attacks.engine import Engine
 from brinell.attacks.named.autoattack import AutoAttack
+from brinell.attacks.named.method import Method
 from brinell.attacks.named.queried import Queried
 from brinell.attacks.named.random_search import SquareAttack
 from brinell.attacks.outsider.spending import Spending, spend
@@ -72,8 +73,13 @@ def _ensemble_on_survivors(search: Search) -> None:
     ensemble = (SquareAttack if search.model.stand_in is None else AutoAttack)(patient=True)
     rows = search.standing()
     while len(rows):
-        alone, before = search.alone(), search.level
-        ensemble.attack(alone, rows, search.radii[before[rows]])
-        settle(alone)
-        search.take_over(alone)
+        before = search.level
+        attack_apart(ensemble, search, rows, search.radii[before[rows]])
         rows = ((search.level < before) & (search.level > 0)).nonzero()[:, 0]
+
+
+def attack_apart(method: Method, search: Search, rows: Tensor, eps: Tensor, share: float = 0.5) -> None:
+    """Add a method's failures to a search, so that on a random model only the new ones go to a vote."""
+    method.attack(alone := search.alone(), rows, eps)
+    settle(alone, share)
+    search.take_over(alone)

@@ -23,9 +23,15 @@ def tighten(search: Search) -> None:
     floor = search.radii[search.level[rows]].clamp_min(SMALLEST_EPS)
     pool = Descents.first_runs(search, usual_stride(search.norm), rows, search.rival[rows])
     pool.point, pool.radius, pool.age = search.adversarial[rows], search.distance[rows], pool.age + 2
+    # Nearly every step fails a little closer, and only the closest is worth a confirmation.
+    draft = search.alone()
+    draft.take_over(search)
     for overshoot in _OVERSHOOTS:
-        logits, gradient = pool.measure(search)
+        logits, gradient = pool.gradients(search)
+        failed = search.fails(rows, logits)
+        draft.keep_closest(rows[failed], pool.point[failed], logits[failed])
         aim = pool.crossing(search, search.goal[rows].margin(logits)) * overshoot
         pool.step(search, gradient)
-        pool.resize(search, aim.nan_to_num(0).minimum(search.distance[rows]).maximum(floor))
+        pool.resize(search, aim.nan_to_num(0).minimum(draft.distance[rows]).maximum(floor))
     search.query(rows, pool.point)
+    search.confirm(draft)

@@ -1,6 +1,7 @@
 """Images on their way to the model, and the shards that they travel in."""
 
 import hashlib
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -58,9 +59,9 @@ def unit_range(images: Tensor) -> Tensor:
         return images.div(255)
     if not images.is_floating_point():
         raise InputError(f"Images of type {images.dtype} are not supported: pass uint8, or floats in [0, 1].")
-    if not images.isfinite().all():
-        raise InputError("The images hold NaN or infinite values: pass pixels in [0, 1].")
     low, high = (float(bound) for bound in images.aminmax())
+    if not math.isfinite(high - low):
+        raise InputError("The images hold NaN or infinite values: pass pixels in [0, 1].")
     if low < -_RANGE_ROUNDING or high > 1 + _RANGE_ROUNDING:
         fix = (
             "they look normalised, so pass them in [0, 1] and give the mean and std to the model"

@@ -2,6 +2,8 @@
 
 import ctypes
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -11,6 +13,10 @@ _WORDS = (
     "Failed to allocate memory for requested buffer of size",
     "is smaller than requested bytes of",
 )
+# From glibc's malloc.h, and the values to which it raises them by itself once large blocks are in use.
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+_USUAL_TRIM, _LARGEST_MMAP = 64 << 20, 32 << 20
+_RARE_TRIM = 1 << 30
 
 
 def out_of_memory(error: BaseException | None) -> bool:
@@ -21,10 +27,24 @@ def out_of_memory(error: BaseException | None) -> bool:
     return named or out_of_memory(error.__cause__)
 
 
-def return_free_memory() -> None:
-    """glibc keeps the gaps that tensors of many sizes leave in its heap, and over a long run they add up."""
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)
+@contextmanager
+def reusing_memory() -> Iterator[None]:
+    """Keep freed memory until the end, and then return all of it.
+
+    Left alone, glibc returns a pass's activations and faults them in again for the next, and yet keeps the gaps
+    that tensors of many sizes leave, which add up over a long run.
+    """
+    libc = ctypes.CDLL(None) if sys.platform == "linux" else None
+    if libc is None or not hasattr(libc, "malloc_trim"):
+        yield
+        return
+    libc.mallopt(_MMAP_THRESHOLD, _LARGEST_MMAP)
+    libc.mallopt(_TRIM_THRESHOLD, _RARE_TRIM)
+    try:
+        yield
+    finally:
+        libc.mallopt(_TRIM_THRESHOLD, _USUAL_TRIM)
+        libc.malloc_trim(0)
 
 
 def halved(batch_size: int, error: BaseException) -> int:

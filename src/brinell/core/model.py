@@ -85,15 +85,20 @@ class Model:
         """One call of the deployed model, as a user would make it."""
         return self._forward(self.deployed, images)
 
+    @property
+    def screens(self) -> bool:
+        """Whether `screen` asks a cheaper copy."""
+        return self.quick is not None and self.draws == 1
+
     def screen(self, images: Tensor) -> Tensor:
         """Logits from the cheapest faithful copy."""
-        return self._forward(self.quick, images) if self.quick and self.draws == 1 else self.logits(images)
+        return self._forward(self.quick, images) if self.quick and self.screens else self.logits(images)
 
     def classify(self, images: Tensor) -> Tensor:
         """The deployed model's predictions. It is asked only for near ties and a sample, while those agree."""
-        if self.quick is None or self.draws > 1:
+        if not self.screens:
             return predictions(self.draw(images))
-        logits = self._forward(self.quick, images)
+        logits = self.screen(images)
         answers, top = predictions(logits), logits.topk(2).values
         near_tie = ~(top[:, 0] - top[:, 1] > _NEAR_TIE * self.noise)
         asked = near_tie.clone()

@@ -58,6 +58,12 @@ class Search:
         for name in ("distance", "adversarial", "prediction", "rival"):
             getattr(self, name)[closer] = getattr(other, name)[closer]
 
+    def confirm(self, draft: Self) -> None:
+        """Of the closer failures that a search on a copy found, keep those that the deployed model has too."""
+        closer = (draft.distance < self.distance).nonzero()[:, 0]
+        if len(closer):
+            self.query(closer, draft.adversarial[closer])
+
     def stay_below(self, known: Tensor) -> None:
         """Leave out the radii at which an earlier search found these distances."""
         self.ceiling = self.ceiling.minimum(self._level_of(known))

@@ -4,7 +4,7 @@ import math
 
 from torch import Tensor
 
-from brinell.attacks.audit import audit, auditors
+from brinell.attacks.audit import audit, auditors, square_queries
 from brinell.attacks.eight_bit import EightBit
 from brinell.attacks.lineup import Outcome, run_attacks
 from brinell.attacks.plain_pgd import plain_pgd
@@ -14,7 +14,7 @@ from brinell.core.norms import NORMS, rescaled
 from brinell.core.search import Search
 from brinell.eps import headline_eps
 from brinell.evaluation.case_capture import capture_attacks
-from brinell.evaluation.task import Work, png
+from brinell.evaluation.task import Work, png, small_images
 from brinell.store import records
 from brinell.store.records import EXAMPLES, Attacked, AuditNotes, Measure, Picture, SearchNotes
 
@@ -46,9 +46,10 @@ class AttackStage(Work):
 
     def audit(self) -> None:
         search = self._search_below_known()
-        methods, images = auditors(search.model, self.so_far.masked), len(search.standing())
+        queries = square_queries(search.model, masked=self.so_far.masked, small_images=small_images(self.setup))
+        methods = auditors(search.model, queries)
         self.piece.details = AuditNotes(
-            images=images,
+            images=len(search.standing()),
             survivors=len(self.so_far.survivors),
             found=audit(search, methods, self.on_progress),
             settings=" ".join(method.describe(search.norm) for method in methods),

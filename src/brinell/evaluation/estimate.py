@@ -1,44 +1,79 @@
 """How long a run will take, from a short timing of the model."""
 
+import math
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from brinell.attacks import audit
+from brinell.core.batch import shards
+from brinell.core.memory import reusing_memory
+from brinell.corruptions.recipe import apply
 from brinell.evaluation.certify_stage import certify_seconds
-from brinell.evaluation.natural_stage import natural_passes
+from brinell.evaluation.natural_stage import middle_recipes, natural_passes
 from brinell.evaluation.query_plan import attack_queries, queries_without_attack
 from brinell.evaluation.setup import Setup
+from brinell.evaluation.task import small_images
 
 # Passes per image that is right when clean, on the default grid. A model with many classes has more
 # rivals to clear; the spread between models is about a factor of two.
-_ATTACK_PASSES_FEW_CLASSES, _ATTACK_PASSES_MANY_CLASSES = 60, 90
+_ATTACK_PASSES_FEW_CLASSES, _ATTACK_PASSES_MANY_CLASSES = 65, 80
 # Passes per survivor and radius, at default settings, and a guess at the share that survives a radius.
 _NAMED_PASSES = {"fgsm": 3, "bim": 40, "pgd": 200, "apgd-t": 1000, "fab": 500, "square": 3000, "autoattack": 6000}
 _NAMED_PASSES |= {"nes": 500, "bandits": 500, "transfer": 2, "rays": 1500, "hopskipjump": 1500}
-_AUDIT_PASSES, _QUERIES, _SURVIVING = 500, 1000, 0.5
+_AUDIT_GRADIENTS, _QUERIES, _SURVIVING = 125, 1000, 0.5
+# Brinell's own seconds for each value of an image, in a step of a descent and in an outsider's query.
+_STEP, _QUERY = 1e-7, 1e-7
 
 
-def estimate_seconds(setup: Setup, accuracy: float) -> float:
-    model, test = setup.prepared.model, setup.test
+@dataclass(frozen=True)
+class Estimate:
+    """In seconds of one process."""
+
+    spread: float
+    """What can be done at any time."""
+    search: float = 0
+    sampled: float = 0
+    """The audit and the black-box sample, which wait for the search and are not divided."""
+    shard_count: int = 1
+
+    def seconds(self, workers: int = 1) -> float:
+        longest = self.search / self.shard_count * math.ceil(self.shard_count / workers) + self.sampled
+        return max((self.spread + self.search + self.sampled) / workers, longest, self.spread / self.shard_count)
+
+
+@reusing_memory()
+def estimate(setup: Setup, accuracy: float) -> Estimate:
+    model, test, values = setup.prepared.model, setup.test, math.prod(setup.record.input)
     positions = range(min(model.batch_size, len(test)))
-    reading = _seconds(lambda: test.batch(positions)) / len(positions)
     images = test.batch(positions).images.to(model.device)
-    forward = _seconds(lambda: model.logits(images).cpu()) / len(images)
 
-    strengths = natural_passes(setup)
-    unknown = sum(len(others) for name, others in setup.datasets.items() if name)
-    seconds = (len(test) + unknown) * (2 * reading + forward) + len(test) * strengths * forward
+    def each(work: Callable[[], object]) -> float:
+        return _seconds(work) / len(images)
+
+    reading, forward = each(lambda: test.batch(positions)), each(lambda: model.logits(images).cpu())
+    screening = each(lambda: model.screen(images).cpu()) if model.screens else forward
+    recipes = middle_recipes(setup)
+    spoiling = each(lambda: [apply(recipe, images, 0).cpu() for recipe in recipes]) / max(len(recipes), 1)
+    shard_count, single_pass = len(shards(len(test), values)), screening / model.draws
+    spread = sum(map(len, setup.datasets.values())) * (2 * reading + forward / model.draws)
+    spread += len(test) * natural_passes(setup) * (single_pass + spoiling)
     if "adversarial" not in setup.config.only:
-        return seconds
-    right = len(test) * accuracy
-    audited = min(right * _SURVIVING, audit.SAMPLE) * (setup.config.effort != "quick")
-    seconds += attack_queries(setup) * accuracy * forward + certify_seconds(setup, accuracy)
+        return Estimate(spread, shard_count=shard_count)
+
+    own_work = values * images.is_cpu
+    right, outsiders = len(test) * accuracy, attack_queries(setup) * accuracy * (single_pass + _QUERY * own_work)
+    spread += certify_seconds(setup, accuracy)
     if setup.threat.restricted:
-        return seconds
-    if model.stand_in is None:
-        return seconds + (right + 2 * audited) * _QUERIES * forward
-    gradient = _seconds(lambda: model.gradients(images, lambda logits, _: logits[:, -1])[1].cpu()) / len(images)
-    return seconds + (right * _passes_per_image(setup) + audited * _AUDIT_PASSES) * gradient / 2
+        return Estimate(spread, outsiders, shard_count=shard_count)
+    audited = min(right * _SURVIVING, audit.SAMPLE) * (setup.config.effort != "quick")
+    blind = model.stand_in is None
+    squares = audited * audit.square_queries(model, masked=blind, small_images=small_images(setup)) * screening
+    if blind:
+        return Estimate(spread, right * _QUERIES * forward, squares + outsiders, shard_count)
+    step = each(lambda: model.gradients(images, lambda logits, _: logits[:, -1])[1].cpu()) + _STEP * own_work
+    search = right * _passes_per_image(setup) * step / 2
+    return Estimate(spread, search, audited * _AUDIT_GRADIENTS * step + squares + outsiders, shard_count)
 
 
 def expected_queries(setup: Setup) -> int:

@@ -1,6 +1,7 @@
 """The sweeps over bad photos."""
 
 import io
+import statistics
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
@@ -24,7 +25,6 @@ from brinell.evaluation.task import Task, Work, per_shard, png
 from brinell.models.ahead import classify_each
 from brinell.models.factory import import_name
 from brinell.models.network import Network
-from brinell.models.winograd import quickest
 from brinell.ood.softmax import confidence_log_odds
 from brinell.store import natural_records as records
 from brinell.store.natural_records import Flip, NaturalHeader, SeverityRecord, SweepRecord, is_small, usual_text
@@ -77,15 +77,16 @@ def natural_passes(setup: Setup) -> int:
     return len(recipes.union(_presets(setup)))
 
 
+def middle_recipes(setup: Setup) -> list[Recipe]:
+    """One of each kind, to time."""
+    side = _side(setup)
+    return [kind.at(statistics.median_high(kind.sweep(side)), side) for kind in _kinds(setup).values()]
+
+
 def natural_tasks(setup: Setup) -> list[Task]:
     if not (kinds := _kinds(setup)):
         return []
-    return per_shard(setup, "natural", lambda work: _sweep_shard(work, kinds))
-
-
-def _sweep_shard(work: Work, kinds: dict[str, Corruption]) -> None:
-    with quickest(work.setup.prepared.model, work.batch.images, keep_batch_size=bool(work.setup.config.batch_size)):
-        _Shard(work, kinds).run()
+    return per_shard(setup, "natural", lambda work: _Shard(work, kinds).run())
 
 
 def _kinds(setup: Setup) -> dict[str, Corruption]:

@@ -12,6 +12,7 @@ from brinell.attacks.named.black_box import OUTSIDERS
 from brinell.attacks.outsider.spending import Spending, spend
 from brinell.config.outsider import Access
 from brinell.core.batch import shards
+from brinell.core.model import Forward
 from brinell.core.norms import NORMS
 from brinell.core.search import Search, searched_radii
 from brinell.eps import headline_eps
@@ -21,6 +22,7 @@ from brinell.evaluation.setup import Setup
 from brinell.evaluation.so_far import SoFar
 from brinell.evaluation.task import Task, Work, per_shard
 from brinell.models.access import seen_with
+from brinell.progress import OnShare
 from brinell.store.outsider_records import (
     BEFORE_BLACK_BOX,
     BLACK_BOX,
@@ -76,12 +78,9 @@ def _attack_sample(queries: dict[Access, int], work: Work) -> None:
 class _OutsiderStage(AttackStage):
     def attack_sample(self, queries: dict[Access, int]) -> None:
         """Each outsider starts from nothing. What they find beyond the run's own search counts in its curve."""
-        threat, model, found = self.setup.threat, self.setup.prepared.model, None
+        threat, found = self.setup.threat, None
         for done, (access, allowed) in enumerate(queries.items()):
-            seen, norm = seen_with(access, model, model.draw), NORMS[threat.config.norm]
-            search = Search(seen, self.batch.images, self._goal(), norm, [self._eps], self.seed + done)
-            report = partial(self._report, done, len(queries))
-            self._record(search, spend(OUTSIDERS[access], search, allowed, threat.surrogates_for(search), report))
+            search = self._attack_as(access, allowed, self.seed + done, partial(self._report, done, len(queries)))
             found = found or search
             found.take_over(search)
         assert found is not None
@@ -91,6 +90,22 @@ class _OutsiderStage(AttackStage):
         if threat.auto:
             found.distance = found.distance.where(found.distance < known, torch.inf)
             self._record_failures(found, found.broken().tolist())
+
+    def _attack_as(self, access: Access, queries: int, seed: int, on_progress: OnShare) -> Search:
+        """A cheaper copy answers the queries where there is one, and the deployed model confirms the failures."""
+        threat, model = self.setup.threat, self.setup.prepared.model
+
+        def asking(forward: Forward) -> Search:
+            seen = seen_with(access, model, forward)
+            return Search(seen, self.batch.images, self._goal(), NORMS[threat.config.norm], [self._eps], seed)
+
+        search = asking(model.draw)
+        draft = asking(model.screen) if model.screens else search
+        spending = spend(OUTSIDERS[access], draft, queries, threat.surrogates_for(search), on_progress)
+        search.confirm(draft)
+        needed = spending.needed.where(search.distance.isfinite()[:, None], torch.inf)
+        self._record(search, replace(spending, needed=needed))
+        return search
 
     @property
     def _eps(self) -> float:

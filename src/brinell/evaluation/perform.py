@@ -3,7 +3,7 @@
 import time
 
 from brinell.core.batch import Batch, derive_seed
-from brinell.core.memory import halved, out_of_memory, return_free_memory
+from brinell.core.memory import halved, out_of_memory, reusing_memory
 from brinell.evaluation.setup import Setup
 from brinell.evaluation.so_far import SoFar
 from brinell.evaluation.task import Digests, Task, Work
@@ -12,6 +12,7 @@ from brinell.progress import OnShare
 from brinell.store.records import Piece
 
 
+@reusing_memory()
 def perform(setup: Setup, task: Task, batch: Batch, digests: Digests, so_far: SoFar, on_progress: OnShare) -> Piece:
     """The piece does not depend on what this process did before, and the model is left as it was found."""
     model, seed = setup.prepared.model, derive_seed(setup.config.seed, task.stage, task.shard)
@@ -35,5 +36,4 @@ def perform(setup: Setup, task: Task, batch: Batch, digests: Digests, so_far: So
     finally:
         model.batch_size = usual
     piece.passes, piece.seconds = model.passes - passes, time.perf_counter() - started
-    return_free_memory()
     return piece

@@ -28,8 +28,7 @@ def rounds(setup: Setup) -> list[Callable[[Setup, SoFar], list[Task]]]:
 
 
 def piece_count(setup: Setup) -> int:
-    nothing = SoFar({}, [], masked=False, audit_found=False)
-    return sum(len(plan(setup, nothing)) for plan in rounds(setup)) + case_pieces(setup)
+    return sum(len(plan(setup, SoFar.nothing())) for plan in rounds(setup)) + case_pieces(setup)
 
 
 def _attack(stage: Callable[[AttackStage], None]) -> Callable[[Work], None]:

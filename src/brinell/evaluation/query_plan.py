@@ -10,12 +10,12 @@ from brinell.core.batch import derive_seed
 from brinell.errors import InputError
 from brinell.evaluation.natural_stage import natural_passes
 from brinell.evaluation.setup import Setup
+from brinell.evaluation.task import small_images
 from brinell.models.access import narrower
 from brinell.models.affordable import affordable, as_first_planned
 from brinell.models.surrogates import Surrogate
 from brinell.store.risk_records import SEARCHED
 
-_SMALL_IMAGE_PIXELS = 64 * 64
 # Images in the sample, and queries for each: by default, and the images once --queries or --surrogate asks for more.
 _SMALL, _LARGE = (32, 150, 200), (10, 100, 50)
 # An averaged answer of a random model costs several queries, so it gets fewer images and more queries for each.
@@ -80,9 +80,8 @@ def queries_without_attack(setup: Setup) -> int:
 
 
 def _sample_size(setup: Setup) -> tuple[int, int]:
-    config, (_, height, width) = setup.config, setup.record.input
-    images, queries, more_images = _SMALL if height * width <= _SMALL_IMAGE_PIXELS else _LARGE
-    if config.queries or config.surrogate:
+    images, queries, more_images = _SMALL if small_images(setup) else _LARGE
+    if setup.config.queries or setup.config.surrogate:
         images = more_images
     return (images // _IF_RANDOM, queries * _IF_RANDOM) if setup.record.random else (images, queries)
 

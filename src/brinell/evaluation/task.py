@@ -14,6 +14,7 @@ from brinell.evaluation.setup import Setup
 from brinell.evaluation.so_far import SoFar
 from brinell.progress import OnShare
 from brinell.store.data_record import DataRecord
+from brinell.store.natural_records import is_small
 from brinell.store.records import Piece
 
 Digests = Mapping[str, Sequence[bytes]]
@@ -48,6 +49,11 @@ class Task:
 def per_shard(setup: Setup, stage: str, perform: Callable[[Work], None], dataset: str = "") -> list[Task]:
     pieces = shards(len(setup.datasets[dataset]), math.prod(setup.record.input))
     return [Task(stage, perform, dataset, shard, positions) for shard, positions in enumerate(pieces)]
+
+
+def small_images(setup: Setup) -> bool:
+    """Passes on larger ones are dear, and the side checks of a run get fewer."""
+    return is_small(math.sqrt(math.prod(setup.record.input[1:])))
 
 
 def png(image: Tensor, side: int = 256) -> bytes:

@@ -80,9 +80,9 @@ def _may_be_copied(setup: "Setup") -> bool:
 
 
 def _is_long(setup: "Setup", accuracy: float) -> bool:
-    from brinell.evaluation.estimate import estimate_seconds  # noqa: PLC0415 - it imports torch
+    from brinell.evaluation.estimate import estimate  # noqa: PLC0415 - it imports torch
 
-    return estimate_seconds(setup, accuracy) > _SECONDS_WORTH_WORKERS
+    return estimate(setup, accuracy).seconds() > _SECONDS_WORTH_WORKERS
 
 
 def _gpus(own: "device", config: Config) -> list[str]:

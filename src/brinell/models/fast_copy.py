@@ -15,12 +15,15 @@ from torch.nn.utils.fusion import fuse_conv_bn_weights
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
+from brinell.models import stem, winograd
 from brinell.models.network import RawForward
 
 Arguments = dict[str, Any]
 
 _CONVOLUTION = ("input", "weight", "bias", "stride", "padding", "dilation", "groups")
 _BATCH_NORM = ("input", "running_mean", "running_var", "weight", "bias", "training", "momentum", "eps")
+# Winograd's kernels are large, and repay their reading from this many images on; if their activations fit.
+_WINOGRAD_BATCH, _MOST_ACTIVATIONS = 8, 30_000_000
 
 
 def _named(names: Sequence[str], args: Sequence[Any], kwargs: Any) -> Arguments:
@@ -49,9 +52,25 @@ class Recorder(TorchFunctionMode):
                 self._norm_after[id(norm["input"])] = norm
         return result
 
-    def faster(self, forward: RawForward) -> RawForward | None:
+    @property
+    def suits_winograd(self) -> bool:
+        """The layers decide, as a timing would make the results depend on the machine's load."""
+        calls = [call for _, call in self._convolutions.values() if len(call) == len(_CONVOLUTION)]
+        return torch.get_num_threads() == 1 and any(
+            winograd.suits(call["input"], call["weight"], *map(call.get, _CONVOLUTION[3:]))
+            and winograd.gains_much(call["input"])
+            for call in calls
+        )
+
+    @property
+    def winograd_batch_size(self) -> int:
+        activations = sum(result[0].numel() for result, _ in self._convolutions.values())
+        return min(_WINOGRAD_BATCH, _MOST_ACTIVATIONS // activations)
+
+    def faster(self, forward: RawForward, *, by_winograd: bool = False) -> RawForward | None:
         """The recorded function in its fast form; None if it has no convolutions."""
         folded = self.folded()
+        folded.winograd = winograd.Winograd() if by_winograd else None
 
         def fast(images: Tensor) -> object:
             with folded:
@@ -82,10 +101,21 @@ class Folded(TorchFunctionMode):
         super().__init__()
         self.replaced: dict[Tensor, tuple[Tensor, Tensor | None]] = {}
         self.skipped: set[Tensor] = set()
+        self.winograd: winograd.Winograd | None = None
 
     def __torch_function__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         if func is torch.conv2d and len(args) > 2 and args[1] in self.replaced:
             args = (args[0], *self.replaced[args[1]], *args[3:])
+            if self.winograd and len(args) == len(_CONVOLUTION):
+                return _rewritten(self.winograd, *args)
         elif func is functional.batch_norm and args[1] in self.skipped:
             return args[0]
         return func(*args, **(kwargs or {}))
+
+
+def _rewritten(wide: winograd.Winograd, images: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
+    if winograd.suits(images, weight, *settings):
+        return wide(images, weight, bias)
+    if images.requires_grad and stem.is_stem(images, *settings):
+        return stem.unstrided(images, weight, bias, settings[1])
+    return torch.conv2d(images, weight, bias, *settings)

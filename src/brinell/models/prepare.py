@@ -79,7 +79,9 @@ def prepare(network: Network, modules: list[nn.Module], images: Tensor, config: 
         sigmoid_per_class=scorer.sigmoid_per_class,
     )
     if config.access in (None, "white-box"):
-        model.source = choose_stand_in(model, scorer, probe, logits, _FAITHFUL * scale)
+        model.source = choose_stand_in(
+            model, scorer, probe, logits, _FAITHFUL * scale, keep_batch_size=bool(config.batch_size)
+        )
     model.passes += scorer.passes
     return Prepared(restrict(model, config), scorer.kind, logits)
 

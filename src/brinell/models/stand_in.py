@@ -39,26 +39,28 @@ class _OwnPass:
         return self.gradient is not None and bool(self.gradient.any())
 
 
-def choose_stand_in(model: Model, scorer: Scorer, probe: Tensor, logits: Tensor, tolerance: float) -> str:
+def choose_stand_in(
+    model: Model, scorer: Scorer, probe: Tensor, logits: Tensor, tolerance: float, *, keep_batch_size: bool
+) -> str:
     """Give the model the first candidate that has gradients and agrees with it, and describe that."""
     while True:
         try:
-            return _choose(model, scorer, probe, logits, tolerance)
+            return _choose(_Choice(model, scorer, probe, tolerance, keep_batch_size), logits)
         except Exception as error:
             if not out_of_memory(error):
                 raise
-            model.batch_size = halved(len(probe), error)
+            model.batch_size, keep_batch_size = halved(len(probe), error), True
             probe, logits = probe[: model.batch_size], logits[: model.batch_size]
 
 
-def _choose(model: Model, scorer: Scorer, probe: Tensor, logits: Tensor, tolerance: float) -> str:
-    preprocess = scorer.network.preprocess
+def _choose(choice: "_Choice", logits: Tensor) -> str:
+    model, scorer, preprocess = choice.model, choice.scorer, choice.scorer.network.preprocess
     if preprocess is None:
-        return _Choice(model, scorer, probe, tolerance).make(logits)
+        return choice.make(logits)
     with torch.no_grad():
-        probe = preprocess(probe)
-        logits = scorer.network_logits_of(scorer.network.forward)(probe)
-    text = _Choice(model, scorer, probe, tolerance).make(logits)
+        choice.probe = preprocess(choice.probe)
+        logits = scorer.network_logits_of(scorer.network.forward)(choice.probe)
+    text = choice.make(logits)
     if model.stand_in is None:
         return text
     _put_in_front(preprocess, model, model.stand_in)
@@ -83,6 +85,7 @@ class _Choice:
     scorer: Scorer
     probe: Tensor
     tolerance: float
+    keep_batch_size: bool
 
     @property
     def _converted(self) -> bool:
@@ -151,15 +154,25 @@ class _Choice:
     def _use_own(self, base: RawForward, own: _OwnPass) -> str:
         assert own.logits is not None
         self.model.stand_in = self.model.plain
+        recorder = own.recorder
+        if recorder.suits_winograd and self._use_faster(recorder.faster(base, by_winograd=True), own.logits):
+            if not self.keep_batch_size:
+                self.model.batch_size = max(self.model.batch_size, recorder.winograd_batch_size)
+            return _FASTER
+        return _FASTER if self._use_faster(recorder.faster(base), own.logits) else ""
+
+    @torch.enable_grad()
+    def _use_faster(self, raw: RawForward | None, wanted: Tensor) -> bool:
+        if raw is None:
+            return False
+        fast, points = self.scorer.network_logits_of(raw), self.probe.clone().requires_grad_()
         # Code that calls view() rejects the fast layout, and keeps the plain pass.
-        with suppress(Exception), torch.enable_grad():
-            if raw := own.recorder.faster(base):
-                fast, points = self.scorer.network_logits_of(raw), self.probe.clone().requires_grad_()
-                differentiate(self.model, logits := fast(points), points, _last_class)
-                if gap(logits.detach(), own.logits) <= self.tolerance:
-                    self.model.stand_in, self.model.quick = fast, None if self._converted else fast
-                    return _FASTER
-        return ""
+        with suppress(Exception):
+            differentiate(self.model, logits := fast(points), points, _last_class)
+            if gap(logits.detach(), wanted) <= self.tolerance:
+                self.model.stand_in, self.model.quick = fast, None if self._converted else fast
+                return True
+        return False
 
     def _use_bridge(self, base: RawForward, crossing: Crossing, trial: Trial) -> str:
         assert crossing.best is not None

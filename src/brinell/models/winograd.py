@@ -1,30 +1,20 @@
 """Wide 3x3 convolutions with a quarter of the multiplications: Winograd's F(4x4, 3x3) (Lavin and Gray, 2016).
 
-For forward passes on a CPU, where a folded network spends nearly all of its time multiplying.
+For one CPU thread, where a folded network spends nearly all of its time multiplying.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
-
-from brinell.core.model import Forward, Model
-from brinell.models.trial import gap
 
 _TILE, _WINDOW = 4, 6
 # With fewer channels or tiles than these, the transforms cost more than they save.
 _LEAST_CHANNELS, _LEAST_TILES, _LEAST_SIDE = 64, 16, 7
 # Values transformed at once, so that they stay in the cache; but enough tiles to repay reading the kernels.
 _CHUNK, _CHUNK_TILES = 150_000, 128
-_BATCH = 8
 # Channels times side. A network with no layer this large gains nothing.
 _LEAST_GAINFUL = 1024
-# In units of a model's rounding noise, and far inside what counts as a near tie.
-_AGREEMENT = 50
 
 
 def _transforms() -> tuple[Tensor, ...]:
@@ -40,71 +30,51 @@ def _transforms() -> tuple[Tensor, ...]:
 
 
 _KERNEL, _INPUT, _OUTPUT = _transforms()
+_FORWARD = _INPUT, _OUTPUT
+# The gradient is a convolution with each kernel mirrored. Mirroring the tiles in its place spares a second set.
+_BACKWARD = _INPUT.flip(1), _OUTPUT.flip(0)
 
 
-@contextmanager
-def quickest(model: Model, images: Tensor, *, keep_batch_size: bool) -> Iterator[None]:
-    """For a while, screen with Winograd's method, if it agrees with the quick copy and has layers large enough.
-
-    A timing would make the results depend on the machine's load. Model.classify leaves near ties to the deployed model.
-    """
-    usual = model.quick, model.batch_size
-    if model.quick and model.draws == 1 and images.is_cpu and torch.get_num_threads() == 1:
-        winograd, probe = Winograd(), images[:_BATCH]
-        batch_size = model.batch_size if keep_batch_size else max(model.batch_size, _BATCH)
-        rival = replace(model, quick=winograd.around(model.quick), batch_size=batch_size, passes=0)
-        # Code that changes the precision or the gradient mode inside its pass keeps the usual copy.
-        with suppress(RuntimeError, TypeError):
-            logits = rival.screen(probe)
-            if winograd.gainful and gap(logits, model.screen(probe)) <= _AGREEMENT * model.noise:
-                model.quick, model.batch_size = rival.quick, rival.batch_size
-        model.passes += rival.passes
-    try:
-        yield
-    finally:
-        model.quick, model.batch_size = usual
-
-
-class Winograd(TorchFunctionMode):
-    """Takes over the convolutions that it suits. It remembers each weight, so use it while they do not change."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.kernels: dict[Tensor, Tensor] = {}
-        self.gainful = False
-        self._seen: set[Tensor] = set()
-
-    def around(self, forward: Forward) -> Forward:
-        def faster(images: Tensor) -> Tensor:
-            earlier, self._seen = self._seen, set()
-            # A weight that is computed anew in each pass would otherwise pile up.
-            self.kernels = {weight: kernel for weight, kernel in self.kernels.items() if weight in earlier}
-            with self:
-                return forward(images)
-
-        return faster
-
-    def __torch_function__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
-        if func is not torch.conv2d or len(args) != 7:
-            return func(*args, **(kwargs or {}))
-        images, weight, bias = args[:3]
-        self._seen.add(weight)
-        if not _suits(images, weight, *args[3:]):
-            return func(*args)
-        self.gainful |= images.shape[1] * min(images.shape[2:]) >= _LEAST_GAINFUL
-        if weight not in self.kernels:
-            outputs, inputs = weight.shape[:2]
-            self.kernels[weight] = (_KERNEL @ weight.permute(2, 3, 1, 0).reshape(9, -1)).view(-1, inputs, outputs)
-        return _convolve(images, self.kernels[weight], bias)
-
-
-def _suits(images: Tensor, weight: Tensor, stride: Any, padding: Any, dilation: Any, groups: int) -> bool:
+def suits(images: Tensor, weight: Tensor, stride: Any, padding: Any, dilation: Any, groups: int) -> bool:
     plain = all(setting in (1, (1, 1), [1, 1]) for setting in (stride, padding, dilation, groups))
     if not (plain and images.is_cpu and images.dtype == torch.float32 and images.ndim == 4):
         return False
     count, _, height, width = images.shape
     large = min(height, width) >= _LEAST_SIDE and count * _tiles(height) * _tiles(width) >= _LEAST_TILES
     return large and weight.shape[2:] == (3, 3) and min(weight.shape[:2]) >= _LEAST_CHANNELS
+
+
+def gains_much(images: Tensor) -> bool:
+    return images.shape[1] * min(images.shape[2:]) >= _LEAST_GAINFUL
+
+
+class Winograd:
+    """It remembers each weight, so these must not change. Only the images get a gradient."""
+
+    def __init__(self) -> None:
+        self._kernels: dict[Tensor, Tensor] = {}
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        """The kernels are four times the size of the weights, and a worker can derive them itself."""
+        return Winograd, ()
+
+    def __call__(self, images: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        if weight not in self._kernels:
+            outputs, inputs = weight.shape[:2]
+            self._kernels[weight] = (_KERNEL @ weight.permute(2, 3, 1, 0).reshape(9, -1)).view(-1, inputs, outputs)
+        result: Tensor = _Convolution.apply(images, self._kernels[weight], bias)
+        return result
+
+
+class _Convolution(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, images: Tensor, kernels: Tensor, bias: Tensor | None) -> Tensor:
+        context.kernels = kernels
+        return _convolve(images.detach(), kernels, bias, *_FORWARD)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return _convolve(gradient, context.kernels.mT, None, *_BACKWARD), None, None
 
 
 def _tiles(side: int) -> int:
@@ -116,19 +86,22 @@ def _product(left: Tensor, right: Tensor) -> Tensor:
     return torch.from_numpy(left.numpy() @ right.numpy())
 
 
-def _convolve(images: Tensor, kernels: Tensor, bias: Tensor | None) -> Tensor:
+def _convolve(images: Tensor, kernels: Tensor, bias: Tensor | None, into: Tensor, back: Tensor) -> Tensor:
     (count, inputs, height, width), outputs = images.shape, kernels.shape[2]
     rows, columns = _tiles(height), _tiles(width)
-    result = images.new_empty(count, rows, _TILE, columns, _TILE, outputs)
+    shape = count, outputs, rows * _TILE, columns * _TILE
+    whole = torch.empty(shape, dtype=images.dtype, device="cpu", memory_format=torch.channels_last)
+    result = whole.permute(0, 2, 3, 1).view(count, rows, _TILE, columns, _TILE, outputs)
     size = max(_CHUNK // images[0].numel(), _CHUNK_TILES // (rows * columns), 1)
     # Every chunk goes into one frame, whose border stays zero.
     frame = images.new_zeros(min(size, count), rows * _TILE + 2, columns * _TILE + 2, inputs)
     windows = frame.unfold(1, _WINDOW, _TILE).unfold(2, _WINDOW, _TILE).permute(4, 5, 0, 1, 2, 3)
     for part, target in zip(images.permute(0, 2, 3, 1).split(size), result.split(size), strict=True):
         frame[: len(part), 1 : height + 1, 1 : width + 1] = part
-        spectrum = _product(_INPUT, windows[:, :, : len(part)].reshape(_WINDOW**2, -1)).view(_WINDOW**2, -1, inputs)
-        tiles = _product(_OUTPUT, _product(spectrum, kernels).flatten(1))
+        spectrum = _product(into, windows[:, :, : len(part)].reshape(_WINDOW**2, -1)).view(_WINDOW**2, -1, inputs)
+        tiles = _product(back, _product(spectrum, kernels).flatten(1))
         tiles = tiles.view(_TILE, _TILE, len(part), rows, columns, outputs)
         torch.add(tiles.permute(2, 3, 0, 4, 1, 5), 0 if bias is None else bias, out=target)
-    whole = result.view(count, rows * _TILE, columns * _TILE, outputs)
-    return whole[:, :height, :width].contiguous().permute(0, 3, 1, 2)
+    # A view could not be changed in place by the next layer.
+    exact = whole.shape[2:] == (height, width)
+    return whole if exact else whole[:, :, :height, :width].clone(memory_format=torch.channels_last)

@@ -25,7 +25,7 @@ _FORMS = {
 }
 
 
-def is_small(side: int) -> bool:
+def is_small(side: float) -> bool:
     """Whether an image is more like CIFAR's than like ImageNet's."""
     return side <= 64
 
