@@ -176,6 +176,7 @@ def test_names_stay_text_and_no_picture_is_written(cli, tmp_path):
     for html in (page, MarkdownIt().enable("table").render(text)):
         tags, words = parsed(html)
         assert (tags & {"img", "image", "a"}, name in words) == (set(), True)
+        assert (f"Model of {name}" in words, words.count("Untargeted: ")) == (True, 1)
     for bad in ([tmp_path / "old"], [tmp_path / "old", tmp_path], [tmp_path / "old"] * 2 + ["--out", __file__]):
         status, _, error = cli("compare", *bad)
         assert (status, error.count("\n")) == (2, 1)

@@ -14,6 +14,10 @@ from brinell.cli.main import main
 from brinell.report.wording import percent
 
 HOSTILE = ["<script>document.title='x'</script>", "=1+1", "護照 & $ő$ űrlap"]
+CUT_OFF = """all => all.filter(text => {
+    const [a, b] = [text, text.closest("svg")].map(each => each.getBoundingClientRect());
+    return Math.max(b.left - a.left, a.right - b.right, b.top - a.top, a.bottom - b.bottom) > 2;
+}).map(text => text.textContent)"""
 
 
 @pytest.fixture(scope="module")
@@ -100,6 +104,7 @@ def test_charts_and_pictures_are_drawn_and_fit_the_window(show, demo, width):
     assert {chart.bounding_box()["height"] > 100 for chart in page.locator("svg").all()} == {True}
     assert page.locator("#adversarial img").evaluate_all("all => all.map(image => image.naturalWidth)") == [64] * 24
     assert page.locator("img").evaluate_all("all => all.every(image => image.naturalWidth)")
+    assert page.locator("svg text").evaluate_all(CUT_OFF) == []
     assert too_wide(page, "#baseline .scroll, #costs .scroll") == []
     assert page.evaluate("document.documentElement.scrollWidth") <= width
 

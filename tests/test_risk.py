@@ -3,6 +3,8 @@
 import csv
 import json
 import tomllib
+from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from hypothesis import strategies as st
 from scipy import optimize
 
 import brinell
+from brinell.analysis.risk.errors import Grader
 from brinell.analysis.risk.layout import Confusion, View
 from brinell.analysis.risk.limits import WORST_FIRST, Limits
 from brinell.analysis.risk.verdict import WEIGHTS, level_of
@@ -23,6 +26,8 @@ from brinell.config import make_config
 from brinell.config.gate import GateOptions
 from brinell.report.risk.verdict import verdict_sentences
 from brinell.report.risk.wording import change_text
+from brinell.store.answers import Answers
+from brinell.store.risk_records import ANY, Costs
 from tests.linear import Linear
 
 TABLE = np.array([[0, 1, 4, 5], [5, 0, 2, 1], [1, 2, 0, 3], [4, 4, 1, 0]])
@@ -115,6 +120,14 @@ def test_a_thousand_classes_keep_the_page_short(tmp_path):
     assert (tmp_path / "report.html").read_text().split('id="classes"')[1].split("</table>")[0].count("<tr>") == 21
 
 
+def test_one_image_for_each_class_makes_no_finding_of_a_confusion(tmp_path):
+    model = Linear(classes=1000, count=12)
+    assert len(model.labels.unique()) == 12
+    summary = brinell.evaluate(model, model.data, out=tmp_path, eps=0.03, effort="quick", only="adversarial").summary
+    assert "breaks 12 of the 12 right answers" in verdict_sentences(summary)[2]
+    assert not any(text in (tmp_path / "report.html").read_text() for text in ("\u201d read as", "Accuracy by class"))
+
+
 def test_bad_photos_are_graded_like_any_error(model):
     def swap(images, strength):
         return images.flip(3)
@@ -124,6 +137,25 @@ def test_bad_photos_are_graded_like_any_error(model):
     (sweep,) = summary.errors.natural.values()
     assert [errors.by_severity for errors in sweep] == [expected] * len(sweep)
     assert (summary.verdict.level, summary.verdict.views[1].severe.count) == ("high", sum(expected[3:]))
+
+
+CLASS = st.integers(0, 4)
+
+
+@given(
+    st.dictionaries(st.tuples(CLASS | st.just(ANY), CLASS | st.just(ANY)), st.integers(1, 5), max_size=6),
+    st.lists(st.tuples(CLASS, CLASS | st.just(-1), CLASS | st.just(-1)), min_size=1, max_size=30),
+)
+def test_all_images_at_once_are_graded_as_each_is_alone(rules, images):
+    listed = {label: {read: grade for (of, read), grade in rules.items() if of == label} for label, _ in rules}
+    costs, (labels, clean, answers) = Costs(source="", listed=listed), np.array(images).T
+    header = SimpleNamespace(costs=costs, classes=range(5))
+    grader = Grader(SimpleNamespace(header=header, clean=Answers([], [], labels, clean, None), class_name=str))
+    assert grader.severities(answers).tolist() == [costs.severity(label, answer) for label, _, answer in images]
+    before, after = (Counter((row[0], row[at]) for row in images if row[0] != row[at]) for at in (1, 2))
+    ranked = [(costs.severity(*pair), count - before[pair], count) for pair, count in after.items()]
+    worst = grader.errors(answers)["worst"]
+    assert (worst and (worst.severity, worst.count - worst.clean, worst.count)) == max(ranked, default=None)
 
 
 def verdict_of(model, **options):

@@ -69,7 +69,9 @@ def _attacks(header: Header, adversarial: Adversarial) -> tuple[bool, str]:
         return False, f"{used} alone. One step is a probe; the least that counts is PGD and a black-box attack."
     if audit:
         return True, f"Every image by {used}; a sample by PGD, targeted APGD and the black-box Square."
-    return _nothing_left(adversarial), f"{used}, with no second opinion on any survivor."
+    if _nothing_left(adversarial):
+        return True, f"{used}, which left no survivor for another attack."
+    return False, f"{used}, with no second opinion on any survivor."
 
 
 def _strength(adversarial: Adversarial) -> tuple[bool, str]:

@@ -35,15 +35,16 @@ def compare(*runs: str | Path | Results, out: str | Path | None = None) -> Compa
         for old in versions[:index]:
             with refusing_mismatch(old.name, new.name):
                 check_settings(old.run.header, new.run.header)
+    summaries = {version.name: each.summary for version, each in zip(versions, results, strict=True)}
     summary = ComparisonSummary(
         pairs=[compare_pair(versions[0], new, pairs=len(versions) - 1) for new in versions[1:]],
-        trade_off=trade_off({version.name: each.summary for version, each in zip(versions, results, strict=True)}),
+        trade_off=trade_off(summaries),
     )
     if out is None:
         return Comparison(summary, None)
     from brinell.report.comparison.files import write_comparison  # noqa: PLC0415 - only a page needs matplotlib
 
-    return Comparison(summary, write_comparison(Path(out), summary))
+    return Comparison(summary, write_comparison(Path(out), summary, summaries))
 
 
 def _names(results: list[Results]) -> list[str]:

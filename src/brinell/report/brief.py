@@ -59,6 +59,6 @@ def context(summary: Summary) -> Iterator[Fact]:
         radii = ", ".join(map(format_eps, record.eps))
         engine = f"engine version {record.version}, {record.effort} effort"
         yield Fact("Threat", f"{upper_first(words.threat)}, on pixels from 0 to 1; eps {radii}")
-        yield Fact("Attack", f"{', '.join(record.names)} ({engine}), {attack.passes:,} passes. {record.settings}")
+        yield Fact("Attack", f"{', '.join(record.names)} ({engine}). {record.settings}")
         yield Fact("Success criterion", words.success)
     yield Fact("Seed", str(summary.seed))

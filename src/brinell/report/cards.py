@@ -38,7 +38,8 @@ def _card(summary: Summary, view: View) -> Card:
         return Card(anchor, title, view, f"bound {_STANDINGS[view.standing]}", "not measured", "", sentence)
     anchor = "black-box" if view.queries and summary.black_box else anchor
     queries = f", with up to {view.queries:,} queries each" if view.queries else ""
-    severe = f"; {view.severe.count:,} with a severe error" if view.severe else ""
+    too_many = view.severe and view.severe.rate > (summary.verdict.severe_limit or 0)
+    severe = f"; {view.severe.count:,} with a severe error{', over the limit' * bool(too_many)}" if view.severe else ""
     sentence = f"{view.right.count:,} of {view.right.total:,} right {place(summary, view)}{queries}{severe}."
     qualifier = "" if view.eps is None else "at most"
     standing = "not settled" if view.queries and view.standing == "unsure" else _STANDINGS[view.standing]

@@ -11,7 +11,6 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
-from matplotlib.gridspec import SubplotParams
 from matplotlib.ticker import PercentFormatter
 
 from brinell.analysis.layout import Interval
@@ -81,8 +80,9 @@ def chart(name: str, inches: tuple[float, float], draw: Callable[[Axes], None], 
     with mpl.rc_context({**mpl.rcParamsDefault, **_STYLE, "svg.hashsalt": name}), warnings.catch_warnings():
         # The browser draws the text with its own fonts, so a glyph that matplotlib's font lacks does no harm.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        margins = SubplotParams(left=0.55 / inches[0], right=1 - 0.15 / inches[0], bottom=0.16, top=0.97)
-        figure = Figure(figsize=inches, subplotpars=margins, layout="constrained" if fitted else "none")
+        figure = Figure(figsize=inches, layout="constrained" if fitted else "none")
+        if not fitted:
+            figure.subplots_adjust(left=0.55 / inches[0], right=1 - 0.2 / inches[0], bottom=0.16, top=0.96)
         axes = figure.subplots()
         axes.set_ylim(0, 1.02)
         axes.yaxis.set_major_formatter(PercentFormatter(1))

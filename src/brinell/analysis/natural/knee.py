@@ -29,9 +29,11 @@ def find_knee(strengths: Sequence[float], right: Array) -> float | None:
 
 def knee_range(strengths: Sequence[float], right: Array, seed: int) -> KneeRange:
     """A bootstrap over the images. Those with the same row are drawn together, so more images cost no more."""
-    rows, counts = np.unique(right, axis=0, return_counts=True)
+    # As strings, rows sort many times faster than with axis=0.
+    rows = np.ascontiguousarray(right).view(f"S{len(strengths)}")
+    _, firsts, counts = np.unique(rows, return_index=True, return_counts=True)
     weights = np.random.default_rng(seed).multinomial(len(right), counts / len(right), _RESAMPLES)
-    steps = _knee_steps(strengths, rows, weights)
+    steps = _knee_steps(strengths, right[firsts], weights)
     earliest, latest = (_strength(strengths, step) for step in np.quantile(steps, (0.025, 0.975), method="nearest"))
     return KneeRange(earliest=earliest, latest=latest, found=float(np.mean(steps < len(strengths))))
 

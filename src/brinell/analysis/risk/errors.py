@@ -1,8 +1,5 @@
 """Which errors each test causes, and how grave they are."""
 
-from collections import Counter
-from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,8 +7,10 @@ import numpy as np
 from brinell.analysis.risk.layout import AttackErrors, Confusion, CostsNote, ErrorFigures, Errors, SweepErrors
 from brinell.analysis.statistics import share_of
 from brinell.eps import within
-from brinell.store.risk_records import SEARCHED, SEVERE, SEVERITIES, severe_measures
+from brinell.store.risk_records import ANY, SEARCHED, SEVERE, SEVERITIES, severe_measures
 from brinell.store.run import Array, Run
+
+_NO_ANSWER = -1
 
 
 class Grader:
@@ -19,15 +18,19 @@ class Grader:
 
     def __init__(self, run: Run) -> None:
         self.run, self.labels, self.costs = run, run.clean.labels, run.header.costs
-
-    def severity(self, label: int, answer: int) -> int:
-        return self.costs.severity(label, answer) if self.costs else int(label != answer)
+        listed, classes = self.costs.listed if self.costs else {}, np.arange(len(run.header.classes))
+        # Classes that the costs do not name are all graded alike, so one of them stands for the others.
+        self._rows = np.where(np.isin(self.labels, [*listed]), self.labels, ANY)
+        named = np.isin(classes, [*{answer for row in listed.values() for answer in row}])
+        self._columns = np.r_[np.where(named, classes, named.argmin()), _NO_ANSWER]
 
     def severities(self, answers: Array) -> Array:
-        # Each distinct pair is graded once. No answer is -1.
-        width = len(self.run.header.classes) + 1
-        pairs, inverse = np.unique(self.labels * width + answers + 1, return_inverse=True)
-        return np.array([self.severity(pair // width, pair % width - 1) for pair in pairs.tolist()])[inverse]
+        wrong = answers != self.labels
+        if self.costs is None:
+            return np.asarray(wrong, int)
+        kinds = self._pairs(self._rows, self._columns[answers]) * 2 + wrong
+        _, firsts, inverse = np.unique(kinds, return_index=True, return_inverse=True)
+        return np.array([*map(self.costs.severity, self.labels[firsts].tolist(), answers[firsts].tolist())])[inverse]
 
     def severe(self, answers: Array) -> Array | None:
         return self.severities(answers) >= SEVERE if self.costs else None
@@ -67,29 +70,31 @@ class Grader:
             "wrong": int((severities > 0).sum()),
             "by_severity": [int((severities == level).sum()) for level in SEVERITIES] if self.costs else None,
             "severe": share_of(severities >= SEVERE) if self.costs else None,
-            "worst": self._worst(answers),
+            "worst": self._worst(answers, severities),
         }
 
-    def _confusions(self, answers: Array) -> Iterator[tuple[int, int]]:
-        wrong = answers != self.labels
-        return zip(self.labels[wrong].tolist(), answers[wrong].tolist(), strict=True)
+    def _pairs(self, labels: Array, answers: Array) -> Array:
+        """One number for each pair of a label and an answer."""
+        return np.asarray(labels * len(self._columns) + answers)
 
-    @cached_property
-    def _clean(self) -> Counter[tuple[int, int]]:
-        return Counter(self._confusions(self.run.clean.predictions))
-
-    def _worst(self, answers: Array) -> Confusion | None:
-        counts = Counter(self._confusions(answers))
-        if not counts:
+    def _worst(self, answers: Array, severities: Array) -> Confusion | None:
+        wrong = np.flatnonzero(severities)
+        if not len(wrong):
             return None
-        pair = max(counts, key=lambda pair: (self.severity(*pair), counts[pair] - self._clean[pair], counts[pair]))
+        pairs, firsts, counts = np.unique(
+            self._pairs(self.labels, answers)[wrong], return_index=True, return_counts=True
+        )
+        when_clean = np.sort(self._pairs(self.labels, self.run.clean.predictions))
+        before = np.searchsorted(when_clean, pairs, "right") - np.searchsorted(when_clean, pairs, "left")
+        worst = np.lexsort((-firsts, counts, counts - before, severities[wrong[firsts]]))[-1]
+        image = wrong[firsts[worst]]
         return Confusion(
-            label=self.run.class_name(pair[0]),
-            prediction=self.run.class_name(pair[1]),
-            severity=self.severity(*pair) if self.costs else None,
-            count=counts[pair],
-            clean=self._clean[pair],
-            total=int((self.labels == pair[0]).sum()),
+            label=self.run.class_name(self.labels[image]),
+            prediction=self.run.class_name(answers[image]),
+            severity=severities[image] if self.costs else None,
+            count=counts[worst],
+            clean=before[worst],
+            total=(self.labels == self.labels[image]).sum(),
         )
 
 

@@ -4,6 +4,7 @@ from brinell.analysis.risk.layout import Verdict, View
 from brinell.analysis.risk.limits import WORST_FIRST
 from brinell.analysis.risk.verdict import ENOUGH_QUERIES
 from brinell.analysis.summary import Summary
+from brinell.report.attack_wording import AttackWords
 from brinell.report.risk import wording
 from brinell.report.wording import listed, percent, upper_first
 
@@ -71,7 +72,8 @@ def _reason(summary: Summary) -> str:
 def _costliest(summary: Summary) -> str:
     """An attack's errors lead, unless attacks are only noted."""
     attack, natural = wording.attack_sentence(summary), wording.natural_sentence(summary)
-    order = (natural, attack) if summary.verdict.exposure == "internal" else (attack, natural)
+    broken = AttackWords(summary, summary.adversarial).sentence if summary.adversarial else None
+    order = (natural, attack) if summary.verdict.exposure == "internal" else (attack, natural, broken)
     return next(filter(None, order), wording.clean_sentence(summary))
 
 
@@ -92,7 +94,7 @@ def next_steps(summary: Summary) -> list[str]:
         example = f", such as {wording.confusion_text(worst)}" if worst else ""
         steps.append(f"Add a second check before acting on an answer that could be a severe error{example}.")
     if verdict.gaps:
-        steps.append(f"Run a full test before relying on this one, as {listed(verdict.gaps)}.")
+        steps.append(f"Test again before relying on this run, as {listed(verdict.gaps)}.")
     if summary.shifted and summary.shifted.verdict.level == "high" != verdict.level:
         steps.append(f"Train on images like the shifted set, where the risk is high. {_reason(summary.shifted)}")
     if not failed and any(view.standing == "unsure" and not view.queries for view in weighed):

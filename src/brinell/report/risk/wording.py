@@ -6,10 +6,17 @@ from brinell.eps import format_eps
 from brinell.report.attack_wording import AttackWords
 from brinell.report.natural.wording import point_at
 from brinell.report.wording import class_title, percent, upper_first
+from brinell.store.risk_records import SEVERE
 
 
 def confusion_text(confusion: Confusion) -> str:
     return f"\u201c{class_title(confusion.label)}\u201d read as \u201c{class_title(confusion.prediction)}\u201d"
+
+
+def telling(errors: Errors | None) -> Confusion | None:
+    """The worst confusion, unless it is one image's and not severe: among many classes that is only an anecdote."""
+    worst = errors.worst if errors else None
+    return worst if worst and (worst.count > 1 or (worst.severity or 0) >= SEVERE) else None
 
 
 def change_text(where: str, confusion: Confusion) -> str:
@@ -55,7 +62,7 @@ def gravest_sweep(summary: Summary) -> tuple[str, SweepErrors] | None:
 
 
 def clean_sentence(summary: Summary) -> str:
-    clean, worst = summary.clean, summary.errors.clean.worst
+    clean, worst = summary.clean, telling(summary.errors.clean)
     text = f"Untouched, {clean.correct:,} of {clean.total:,} images are read correctly ({percent(clean.accuracy)})"
     if worst is None:
         return f"{text}."
@@ -67,7 +74,7 @@ def clean_sentence(summary: Summary) -> str:
 
 def attack_sentence(summary: Summary) -> str | None:
     errors = headline_errors(summary)
-    return change_text(eps_place(errors.eps), errors.worst) if errors and errors.worst else None
+    return change_text(eps_place(errors.eps), worst) if errors and (worst := telling(errors)) else None
 
 
 def aim_sentence(summary: Summary) -> str | None:
@@ -85,4 +92,5 @@ def aim_sentence(summary: Summary) -> str | None:
 
 def natural_sentence(summary: Summary) -> str | None:
     kind, errors = gravest_sweep(summary) or ("", None)
-    return change_text(sweep_place(summary, kind, errors.strength), errors.worst) if errors and errors.worst else None
+    worst = telling(errors)
+    return change_text(sweep_place(summary, kind, errors.strength), worst) if errors and worst else None
