@@ -70,14 +70,14 @@ def _table(text: str, manifest: Path) -> tuple[list[str], list[Row]]:
     """Find the separator and the header by the first row that names an image."""
     candidates = []
     for separator in SEPARATORS + " ":
+        if separator == " " and candidates:
+            break
         top = [cells for _, cells in itertools.islice(table_rows(text, separator, manifest), _ROWS_TO_FIRST_IMAGE)]
         first = next((index for index, cells in enumerate(top) if any(map(is_image_name, cells))), None)
         if first is not None:
-            # A name may hold another separator, and spaces part columns only where nothing else does.
-            exists = any(
-                os.path.lexists(manifest.parent / cell.replace("\\", "/")) for cell in top[first] if is_image_name(cell)
-            )
-            candidates.append(((exists, separator != " ", len(top[first])), separator, top[:first]))
+            # A cell may hold another separator, so the one that gives a real file wins.
+            paths = (manifest.parent / cell.replace("\\", "/") for cell in top[first] if is_image_name(cell))
+            candidates.append(((any(map(os.path.lexists, paths)), len(top[first])), separator, top[:first]))
     if not candidates:
         raise InputError(f"{manifest} names no image files: give one row per image, such as cat/1.jpg,cat.")
     _, separator, above = max(candidates, key=lambda candidate: candidate[0])
