@@ -68,7 +68,7 @@ def _folded(name: str) -> str:
 
 def _table(text: str, manifest: Path) -> tuple[list[str], list[Row]]:
     """Find the separator and the header by the first row that names an image."""
-    candidates = []
+    candidates: list[tuple[tuple[bool, int], str, list[list[str]]]] = []
     for separator in SEPARATORS + " ":
         if separator == " " and candidates:
             break
