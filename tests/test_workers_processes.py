@@ -150,7 +150,8 @@ def dask(tmp_path):
             folder = tmp_path / f"machine {len([*tmp_path.glob('machine *')])}"
             folder.mkdir()
             command = [Path(sys.executable).with_name("dask"), *arguments, *LOOPBACK]
-            environment = os.environ | {"DASK_TEMPORARY_DIRECTORY": str(folder), "PYTHONPATH": ""}
+            only_brinell = str(Path(brinell.__file__).parents[1])
+            environment = os.environ | {"DASK_TEMPORARY_DIRECTORY": str(folder), "PYTHONPATH": only_brinell}
             process = stack.enter_context(
                 subprocess.Popen(command, cwd=folder, env=environment, stderr=subprocess.DEVNULL)
             )

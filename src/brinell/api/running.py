@@ -33,6 +33,7 @@ def run(
     model: Any, data: Any, settings: Config, folder: Path | None, on_progress: OnProgress, staffing: Staffing
 ) -> Results:
     if folder and settings.cases:
+        # The deepest folder that a run writes, which stands for those above it.
         refuse_run_in_library(folder / SHIFTED_FOLDER, settings.cases)
     with ExitStack() as stack:
         cores = stack.enter_context(on_threads(settings.threads))
