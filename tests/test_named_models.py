@@ -127,6 +127,14 @@ def under(prefix, state):
     return {prefix + key: value for key, value in state.items()}
 
 
+def test_a_pretrained_folder_runs_no_code(tmp_path):
+    for part in (transformers.ResNetConfig(hidden_sizes=[8], depths=[1]), transformers.ConvNextImageProcessor()):
+        part.save_pretrained(tmp_path)
+    torch.save({"weight": Trap()}, tmp_path / "pytorch_model.bin")
+    with pytest.raises(brinell.InputError, match="hold code"):
+        load_network(f"hf:{tmp_path}", Config())
+
+
 CHECKPOINTS = {
     "Lightning": lambda state: {
         "state_dict": under("backbone.", state) | {"criterion.weight": torch.ones(3)},

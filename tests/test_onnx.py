@@ -121,6 +121,21 @@ def test_int8_gets_gradients_and_onnxruntime_has_the_last_word(convnet, export, 
     assert "without its rounding" in brinell.check(file, (images, labels)).model.gradients
 
 
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_a_dynamic_int8_graph_has_the_gradient_of_its_source(convnet, export, tmp_path, per_channel):
+    model, images, _ = convnet
+    options = {"weight_type": quantization.QuantType.QUInt8, "per_channel": per_channel}
+    quantization.quantize_dynamic(export(model, images), file := tmp_path / "int8.onnx", **options)
+    assert agreement(prepared(file, images).model.stand_in, model, images) > 0.98
+
+
+def test_a_graph_that_slices_prints_no_warning(linear, export, recwarn):
+    file = export(Wrapped(linear, lambda model, x: model(x)[:, :2]), linear.images)
+    recwarn.clear()
+    assert prepared(file, linear.images).model.stand_in
+    assert not [warning for warning in recwarn if warning.category is UserWarning]
+
+
 def test_a_graph_that_cannot_be_converted_is_searched_at_random_and_says_so(export):
     model = Linear(shape=(1, 4, 4), count=12)
     file = export(model, model.images)

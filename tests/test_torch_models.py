@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 import brinell
+from brinell.data.selection import in_turn
 from brinell.models.fast_copy import Recorder
 from tests.linear import Linear
 
@@ -137,7 +138,9 @@ def test_a_forgotten_normalisation_stops_the_run_and_a_weak_model_does_not():
     model = Linear(classes=10, count=100)
     mean, std = (torch.tensor(values).view(3, 1, 1) for values in ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)))
     bare = lambda x: model(x * std + mean)  # noqa: E731
-    with pytest.raises(brinell.InputError, match=r"of 64 .* but on 64 .* --mean 0.485,0.456,0.406 --std 0.229"):
+    first = in_turn(model.labels.tolist())[:32]
+    wrong = int((bare(model.images).argmax(1) != model.labels)[first].sum())
+    with pytest.raises(brinell.InputError, match=rf"{wrong} more of 32 .* --mean 0.485,0.456,0.406 --std 0.229"):
         brinell.check(bare, model.data)
     found = brinell.check(bare, model.data, mean=mean.flatten().tolist(), std=std.flatten().tolist())
     assert found.correct == found.tried

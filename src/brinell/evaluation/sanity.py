@@ -1,14 +1,16 @@
 """Stop a run whose clean accuracy shows that labels or preprocessing are wrong."""
 
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import optimize, special
+from torch import Tensor
 
 from brinell.core.batch import Batch
 from brinell.core.margins import predictions
-from brinell.core.model import Model
 from brinell.data.selection import in_turn
 from brinell.errors import InputError, some
 from brinell.evaluation.setup import Setup
@@ -21,20 +23,50 @@ _NEAR_CHANCE = 0.25
 _REORDERING_GAIN, _IMAGES_PER_CLASS = 0.3, 5
 # Those of ImageNet models, of models for [-1, 1], and of models for 0 to 255.
 _USUAL_NORMALISATIONS = (((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)), ((0.5,), (0.5,)), ((0,), (0.00392157,)))
-_NORMALISED_LOOK = 64
+
+Normalisation = tuple[tuple[float, ...], tuple[float, ...]]
+
+
+class _Looks:
+    """The first images of each class in turn, a few at a time."""
+
+    def __init__(self, setup: Setup) -> None:
+        test, self._model = setup.test, setup.prepared.model
+        order = in_turn([test.label(position) for position in range(len(test))])
+        self.starts = range(0, min(_SECOND_LOOK, len(test)), _FIRST_LOOK)
+        self.batch = lru_cache(1)(lambda start: test.batch(sorted(order[start : start + _FIRST_LOOK])))
+        self.answers = cache(lambda start: self._classify(self.batch(start).images))
+
+    def changes(self, normalisation: Normalisation) -> Iterator[tuple[int, int, int]]:
+        """The images mended by it, lost to it, and tried. It ends once it shows no promise."""
+        mended = lost = tried = 0
+        for start in self.starts:
+            batch = self.batch(start)
+            right, tried = self.answers(start) == batch.labels, tried + len(batch.ids)
+            mended += self._count_right(batch, ~right, normalisation)
+            lost += int(right.sum()) - self._count_right(batch, right, normalisation) if mended else 0
+            if mended <= lost:
+                return
+            yield mended, lost, tried
+
+    def _count_right(self, batch: Batch, chosen: Tensor, normalisation: Normalisation) -> int:
+        mean, std = (batch.images.new_tensor(values).view(-1, 1, 1) for values in normalisation)
+        images = (batch.images[chosen] - mean) / std
+        # The model may refuse pixels outside [0, 1], and a grey one refuses three means.
+        with suppress(Exception):
+            return int((self._classify(images) == batch.labels[chosen]).sum()) if len(images) else 0
+        return 0
+
+    def _classify(self, images: Tensor) -> Tensor:
+        return predictions(self._model.logits(images.to(self._model.device))).cpu()
 
 
 def try_some_images(setup: Setup) -> tuple[int, int]:
     """Return the images right and the images tried, looking further where the first few are poor."""
-    test, model = setup.test, setup.prepared.model
-    order = in_turn([test.label(position) for position in range(len(test))])
-    labels, answers = np.empty(0, int), np.empty(0, int)
-    positions: list[int] = []
-    for start in range(0, min(_SECOND_LOOK, len(test)), _FIRST_LOOK):
-        batch = test.batch(sorted(order[start : start + _FIRST_LOOK]))
-        positions += batch.ids
-        labels = np.append(labels, batch.labels.numpy())
-        answers = np.append(answers, predictions(model.logits(batch.images.to(model.device))).cpu().numpy())
+    looks, labels, answers = _Looks(setup), np.empty(0, int), np.empty(0, int)
+    for start in looks.starts:
+        labels = np.append(labels, looks.batch(start).labels.numpy())
+        answers = np.append(answers, looks.answers(start).numpy())
         if (labels == answers).mean() > 0.7 or setup.config.allow_chance:
             break
     right, tried = int((labels == answers).sum()), len(labels)
@@ -42,48 +74,25 @@ def try_some_images(setup: Setup) -> tuple[int, int]:
         raise InputError("The model returns NaN for every image: check its weights, --mean and --std.")
     if tried >= _LEAST_IMAGES and not setup.config.allow_chance:
         _refuse_wrong_order(labels, answers, setup.labelling.classes)
-        _refuse_unnormalised(positions[:_NORMALISED_LOOK], (labels == answers)[:_NORMALISED_LOOK], setup)
+        _refuse_unnormalised(looks, setup)
         _refuse_chance(right, tried, setup)
     return right, tried
 
 
-def _refuse_unnormalised(positions: list[int], right: NDArray[np.bool_], setup: Setup) -> None:
-    """Most exported models lack their normalisation. That leaves accuracy well above chance, and far below its own."""
+def _refuse_unnormalised(looks: _Looks, setup: Setup) -> None:
+    """Most exported models lack their normalisation. That leaves accuracy well above chance, and below its own."""
     network = setup.network
-    given = network.mean or network.std or network.eight_bit or network.preprocess
-    if given or network.service or not _is_gain(int((~right).sum()), 0):
+    if network.mean or network.std or network.eight_bit or network.preprocess or network.service:
         return
-    batch = setup.test.batch(positions)
-    for mean, std in _USUAL_NORMALISATIONS:
-        if gain := _gain_when_normalised(batch, right, mean, std, setup.prepared.model):
-            flags = f"--mean {','.join(map(str, mean))} --std {','.join(map(str, std))}"
-            raise InputError(
-                f"The model is right on {right.sum()} of {len(right)} clean images, but on {right.sum() + gain} "
-                f"when they are normalised: pass its own mean and std, such as {flags}, or pass --allow-chance."
-            )
-
-
-def _gain_when_normalised(
-    batch: Batch, right: NDArray[np.bool_], mean: tuple[float, ...], std: tuple[float, ...], model: Model
-) -> int:
-    """In images; 0 unless it is significant. The wrong ones go first, as they mostly settle it."""
-    shift, scale = (batch.images.new_tensor(values).view(-1, 1, 1) for values in (mean, std))
-
-    def count_right(chosen: NDArray[np.bool_]) -> int:
-        images = ((batch.images[chosen] - shift) / scale).to(model.device)
-        return int((predictions(model.logits(images)).cpu() == batch.labels[chosen]).sum()) if len(images) else 0
-
-    # The model may refuse pixels outside [0, 1], and a grey one refuses three means.
-    with suppress(Exception):
-        if _is_gain(mended := count_right(~right), 0):
-            lost = int(right.sum()) - count_right(right)
-            return mended - lost if _is_gain(mended, lost) else 0
-    return 0
-
-
-def _is_gain(mended: int, lost: int) -> bool:
-    """McNemar's exact test."""
-    return bool(special.bdtr(lost, mended + lost, 0.5) < _SIGNIFICANCE)
+    for normalisation in _USUAL_NORMALISATIONS:
+        for mended, lost, tried in looks.changes(normalisation):
+            # McNemar's exact test, which is made after each look.
+            if special.bdtr(lost, mended + lost, 0.5) < _SIGNIFICANCE / len(looks.starts):
+                mean, std = (",".join(map(str, values)) for values in normalisation)
+                raise InputError(
+                    f"The model is right on {mended - lost} more of {tried} clean images when they are normalised: "
+                    f"pass its own mean and std, such as --mean {mean} --std {std}, or pass --allow-chance."
+                )
 
 
 def _refuse_chance(right: int, tried: int, setup: Setup) -> None:

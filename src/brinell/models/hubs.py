@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
 import torch
@@ -33,6 +34,8 @@ def _hub(prefix: str, name: str, package: str) -> Iterator[Any]:
     except InputError:
         raise
     except Exception as error:
+        if isinstance(error, UnpicklingError) or isinstance(error.__cause__, UnpicklingError):
+            raise InputError(f"The weights of {prefix}:{name} hold code: save them as safetensors.") from error
         raise InputError(
             f"Cannot load {prefix}:{name} ({first_line(error)}): check the name and your network."
         ) from error

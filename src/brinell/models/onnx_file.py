@@ -57,7 +57,7 @@ def load_onnx(file: Path, device: torch.device) -> Network:
         session = open_session(graph, device)
     except Exception as error:
         raise InputError(
-            f"Cannot load {file} ({first_line(error)}): export it again, and keep any .data file beside it."
+            f"Cannot load {file} ({first_line(error)}): export it again, under 2 GB, with any .data file beside it."
         ) from error
     shape = _read_input(graph, file)
     names = [output.name for output in graph.graph.output]
