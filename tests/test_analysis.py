@@ -85,6 +85,12 @@ def test_a_sweep_of_visible_changes_alone_gets_a_caution(linear, eps, warned):
     assert any("a change that can be seen" in caution for caution in summary.cautions) == warned
 
 
+@pytest.mark.parametrize(("folder", "warned"), [("Train", True), ("ids_val2", True), ("train/interval-trains", False)])
+def test_a_set_named_for_training_or_validation_gets_a_caution(linear, save_folders, folder, warned):
+    summary = brinell.evaluate(linear, save_folders(linear, "012", folder), only="natural", corruptions="fog").summary
+    assert any("trained or chosen on these images" in caution for caution in summary.cautions) == warned
+
+
 def test_success_is_undefined_when_no_image_was_right(tmp_path):
     model = Linear(count=5)
     summary = brinell.evaluate(model, (model.images, (model.labels + 1) % 3), out=tmp_path).summary

@@ -1,6 +1,8 @@
 """What weakens a run's figures, and what it did not test."""
 
+import re
 from collections.abc import Iterator
+from pathlib import PurePath
 
 from brinell.analysis.basics import image_side
 from brinell.analysis.certified.checklist import certified_gaps
@@ -17,6 +19,7 @@ from brinell.store.run import Run
 
 _FEW_IMAGES = 100
 _FAR_TOO_KIND = 0.1
+_NAMED_FOR_TRAINING = re.compile(r"(?<![a-z])(train(ing)?|val(id(ation)?)?)(?![a-z])", re.IGNORECASE)
 
 
 def doubts(header: Header, adversarial: Adversarial | None) -> Iterator[str]:
@@ -75,6 +78,11 @@ def cautions(run: Run, adversarial: Adversarial | None) -> Iterator[str]:
     for title, answers in {"test images": run.clean, **{f"images of {k}": v for k, v in run.ood.items()}}.items():
         if names := [answers.names[position] for position in (answers.predictions < 0).nonzero()[0]]:
             yield f"The model returned NaN on {len(names):,} {title} ({some(names)}). NaN is never right."
+    if _NAMED_FOR_TRAINING.search(name := PurePath(header.data.source).name):
+        yield (
+            f"The test set is named {name}. If the model was trained or chosen on these images, the figures are too "
+            "good: test on others."
+        )
     if header.data.images < _FEW_IMAGES:
         yield "With so few images the intervals are wide. Test several hundred before a release."
     yield from header.remarks

@@ -28,7 +28,7 @@ def compare(*runs: str | Path | Results, out: str | Path | None = None) -> Compa
     """Compare each later run with the first. With `out`, write a page, JSON and Markdown into that folder."""
     if len(runs) < 2:
         raise InputError("A comparison needs two runs or more: give the old one, and then the new.")
-    results = [run if isinstance(run, Results) else open_ungated(Path(run)) for run in runs]
+    results = [run if isinstance(run, Results) else _open(Path(run)) for run in runs]
     versions = [each.version(name) for each, name in zip(results, _names(results), strict=True)]
     for index, new in enumerate(versions):
         # Two later runs can disagree on a test that the first left out.
@@ -45,6 +45,13 @@ def compare(*runs: str | Path | Results, out: str | Path | None = None) -> Compa
     from brinell.report.comparison.files import write_comparison  # noqa: PLC0415 - only a page needs matplotlib
 
     return Comparison(summary, write_comparison(Path(out), summary, summaries))
+
+
+def _open(folder: Path) -> Results:
+    try:
+        return open_ungated(folder)
+    except InputError as error:
+        raise InputError(f"Cannot compare {folder}: {error}") from None
 
 
 def _names(results: list[Results]) -> list[str]:

@@ -80,7 +80,7 @@ def chart(name: str, inches: tuple[float, float], draw: Callable[[Axes], None], 
     with mpl.rc_context({**mpl.rcParamsDefault, **_STYLE, "svg.hashsalt": name}), warnings.catch_warnings():
         # The browser draws the text with its own fonts, so a glyph that matplotlib's font lacks does no harm.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure = Figure(figsize=inches, layout="constrained" if fitted else "none")
+        figure = Figure(figsize=inches, layout="constrained" if fitted else None)
         if not fitted:
             figure.subplots_adjust(left=0.55 / inches[0], right=1 - 0.2 / inches[0], bottom=0.16, top=0.96)
         axes = figure.subplots()

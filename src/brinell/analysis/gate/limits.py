@@ -10,7 +10,7 @@ from brinell.analysis.gate.layout import GateCheck, Status
 from brinell.analysis.natural.knee import LEAST_LOSS
 from brinell.analysis.risk.verdict import ENOUGH_QUERIES
 from brinell.analysis.summary import CurvePoint, Summary
-from brinell.config.gate import flag_of
+from brinell.config.fields import flag_of
 from brinell.eps import format_eps, parse_eps
 from brinell.errors import InputError, printable, some
 from brinell.store.natural_records import usual_text
