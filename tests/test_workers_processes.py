@@ -110,19 +110,41 @@ class Counting(torch.nn.Module):
         return self.model(images)
 
 
-def test_a_long_run_of_a_plain_module_gets_workers(idle_workers, linear, monkeypatch):
+def hooked(model, hook):
+    model.register_forward_hook(hook)
+    return model
+
+
+def recording(model):
+    last = {}
+    return hooked(model, lambda _module, _inputs, output: last.update(output=output.detach()))
+
+
+def counting(model):
+    sizes = []
+    return lambda images: sizes.append(len(images)) or model(images)
+
+
+@pytest.mark.parametrize(
+    ("wrap", "copied"),
+    [
+        (lambda model: model, True),
+        (lambda model: lambda images: model(images * 0.9), True),
+        (lambda model: hooked(model, lambda _module, _inputs, output: 2 * output), True),
+        *((wrap, False) for wrap in (recording, counting, Counting)),
+    ],
+)
+def test_a_long_run_gets_workers_unless_the_model_notes_its_calls(idle_workers, linear, monkeypatch, wrap, copied):
     monkeypatch.setattr("brinell.execution.staffing._SECONDS_WORTH_WORKERS", 0)
-    with ready(linear, linear.data, only="ood") as (setup, _), closing(Staffing(setup.config, linear)) as staffing:
-        assert isinstance(staffing.crew(setup, 2, 1.0), Processes)
+    model = wrap(linear)
+    with ready(model, linear.data, only="ood") as (setup, _), closing(Staffing(setup.config, model)) as staffing:
+        assert isinstance(staffing.crew(setup, 2, 1.0), Processes) == copied
 
 
 def test_a_long_run_gets_workers_unasked_and_goes_on_without_them(idle_workers, linear, tmp_path, monkeypatch, caplog):
     (tmp_path / "net.py").write_text(FACTORY.format(classes=3) + UNSENDABLE)
     monkeypatch.setattr("brinell.execution.staffing._SECONDS_WORTH_WORKERS", 0)
     with on_threads(2), caplog.at_level("INFO"):
-        for may_count in (lambda images: linear(images), Counting(linear)):
-            brinell.evaluate(may_count, linear.data, only="ood")
-        assert "workers" not in caplog.text
         run = brinell.evaluate(f"{tmp_path / 'net.py'}:unsendable", linear.data, only="ood", allow_chance=True)
     assert "Starting 2 workers" in caplog.text
     assert "Going on without workers" in caplog.text

@@ -1,6 +1,7 @@
 """brinell.check"""
 
 import operator
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,8 +15,13 @@ from brinell.evaluation.sanity import try_some_images
 from brinell.evaluation.served_stage import Queries, served_seconds
 from brinell.evaluation.setup import Setup, set_up
 from brinell.evaluation.shifted import set_up_shifted
+from brinell.execution.staffing import worker_count
+from brinell.models.isolation import on_threads
 from brinell.store.records import ModelRecord
 from brinell.store.risk_records import Costs
+
+# Besides its tasks and the set-up that a check times too: the imports and the report; and the workers' imports.
+_FIXED_SECONDS, _SECONDS_TO_START_WORKERS = 6, 6
 
 
 @dataclass(frozen=True)
@@ -43,15 +49,17 @@ def check(model: Any, data: Any, *, config: str | Path | None = None, **options:
 
     A budget that is too small is only remarked on, as a check is how to learn what a run needs.
     """
-    with set_up(model, data, make_config(options, config)) as setup:
+    settings, started = make_config(options, config), time.perf_counter()
+    with on_threads(settings.threads) as cores, set_up(model, data, settings) as setup:
         for others in setup.ood.values():
             others.batch([0])
         header = with_gate(make_header(setup, dict.fromkeys(setup.datasets, ()), 0), setup.config, {}, [])
         correct, tried = try_some_images(setup)
-        seconds, queries = _costs(setup, correct / tried)
+        fixed_seconds = _FIXED_SECONDS + time.perf_counter() - started
+        seconds, queries = _costs(setup, model, cores, correct / tried)
         if setup.config.shifted is not None:
             with set_up_shifted(model, setup) as shifted:
-                more_seconds, more_queries = _costs(shifted, operator.truediv(*try_some_images(shifted)))
+                more_seconds, more_queries = _costs(shifted, model, cores, operator.truediv(*try_some_images(shifted)))
             seconds, queries = seconds + more_seconds, queries and more_queries and queries + more_queries
         remarks = [*setup.test.source.notes, tiny_eps_note(setup.config.eps, setup.config.norm)]
         remarks += [queries.sentence(setup.record.name), queries.shortfall] if queries else []
@@ -66,14 +74,16 @@ def check(model: Any, data: Any, *, config: str | Path | None = None, **options:
             header.costs,
             correct,
             tried,
-            seconds,
+            fixed_seconds + seconds,
             queries,
             tuple(filter(None, remarks)),
         )
 
 
-def _costs(setup: Setup, accuracy: float) -> tuple[float, Queries | None]:
+def _costs(setup: Setup, model: Any, cores: int, accuracy: float) -> tuple[float, Queries | None]:
     if setup.network.service is None:
-        return estimate(setup, accuracy).seconds(), None
+        work = estimate(setup, accuracy)
+        workers = worker_count(setup, model, cores, work.seconds)
+        return work.seconds(workers) + _SECONDS_TO_START_WORKERS * (workers > 1), None
     queries = Queries.of(setup)
     return served_seconds(setup, queries.fixed + accuracy * (queries.most - queries.fixed)), queries

@@ -14,7 +14,7 @@ from brinell.analysis.cases.figures import damage_doubts
 from brinell.analysis.cases.replay import ReplayedCase, ReplaySummary, afresh_counts, afresh_status
 from brinell.config import Config
 from brinell.config.cases import ReplayOptions
-from brinell.config.reading import read_options, read_toml
+from brinell.config.reading import read_options
 from brinell.errors import InputError, printable
 from brinell.evaluation.case_attack import Afresh, attack_afresh
 from brinell.evaluation.case_queries import resumable, within_budget
@@ -75,9 +75,9 @@ def replay(
 
 def _settings(options: Mapping[str, Any], file: str | Path | None) -> ReplayOptions:
     """The settings file of evaluate serves too: what only evaluate needs is passed over."""
-    table = read_toml(ReplayOptions, Path(file)) if file else {}
-    shared = {key: table[key] for key in table if key in ReplayOptions.model_fields or key not in Config.model_fields}
-    settings = read_options(ReplayOptions, shared | {key: value for key, value in options.items() if value is not None})
+    settings = read_options(
+        ReplayOptions, options, file, Config.model_fields.keys() - ReplayOptions.model_fields.keys()
+    )
     if settings.read_only and settings.forget_damaged:
         raise InputError("--forget-damaged changes the library: leave out --read-only.")
     return settings

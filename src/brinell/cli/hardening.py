@@ -29,7 +29,7 @@ def conclude_hardening(hardened: Hardened) -> int:
     own, other, training = hardened.trained_norm, hardened.other_norm, hardened.training
     closing = [*(f"Caution: {caution}" for caution in hardened.cautions), *_files(hardened)]
     if own is None or other is None:
-        show_table(table_of(_held_out_rows(training)), [*account(training), _UNTESTED, *closing])
+        show_table(table_of(_held_out_rows(training)), [*account(training), _UNTESTED, _A_DEGREE, *closing])
         return DONE
     show_comparison(own.comparison)
     page = f"In the other norm: {other.comparison.page}"

@@ -2,11 +2,12 @@
 
 import logging
 import os
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from brinell.config import Config
 from brinell.execution.cluster import Cluster
-from brinell.execution.crew import Crew
+from brinell.execution.crew import CannotShipError, Crew
 from brinell.execution.processes import Processes
 
 if TYPE_CHECKING:
@@ -47,9 +48,9 @@ class Staffing:
                 gpus, self._on_gpus = _gpus(model.device, config), True
                 self._crew = Processes(config.workers, config.threads, self._model, gpus)
         elif self.optional and self._crew is None:
-            count = min(cores // config.threads, _MOST_UNASKED)
-            named = config.workers == "auto" or isinstance(self._model, str | os.PathLike)
-            if count > 1 and os.name == "posix" and (named or _may_be_copied(setup)) and _is_long(setup, accuracy):
+            from brinell.evaluation.estimate import estimate  # noqa: PLC0415 - it imports torch
+
+            if (count := worker_count(setup, self._model, cores, lambda: estimate(setup, accuracy).seconds())) > 1:
                 log.info("Starting %d workers", count)
                 self._crew = Processes(count, config.threads, self._model)
         return self._crew
@@ -60,29 +61,39 @@ class Staffing:
         self._crew = None
 
 
+def worker_count(setup: "Setup", model: Any, cores: int, seconds_alone: Callable[[], float]) -> int:
+    """How many local processes share a run. `model` is the caller's, and `cores` what torch would have used."""
+    import joblib  # noqa: PLC0415 - it imports NumPy
+
+    config = setup.config
+    if isinstance(config.workers, int):
+        return config.workers
+    # Unlike torch, joblib knows of a container's CPU quota.
+    count = min(min(cores, joblib.cpu_count()) // config.threads, _MOST_UNASKED)
+    possible = count > 1 and os.name == "posix" and setup.prepared.model.device.type == "cpu"
+    named = config.workers == "auto" or isinstance(model, str | os.PathLike)
+    return count if possible and seconds_alone() > _SECONDS_WORTH_WORKERS and (named or _may_be_copied(setup)) else 1
+
+
 def _may_be_copied(setup: "Setup") -> bool:
-    """A caller's function, hook or module may count its calls, and would miss those of a copy."""
+    """A caller's function, hook or module may keep a count or a record of its calls, and would miss those of a copy."""
     import torch  # noqa: PLC0415
 
-    module, model = setup.network.forward, setup.prepared.model
-    if not isinstance(module, torch.nn.Module) or model.access != "white-box":
+    from brinell.execution.package import ship  # noqa: PLC0415
+
+    network, model = setup.network, setup.prepared.model
+    # A function may ask a service, which gives no gradients, or move its images to a GPU.
+    reaches_out = model.stand_in is None or torch.cuda.is_initialized()
+    if model.access != "white-box" or (reaches_out and not isinstance(network.forward, torch.nn.Module)):
         return False
-    if any(part._forward_hooks or part._forward_pre_hooks for part in module.modules()):
+    try:
+        before, unseen = ship(network), 1 - setup.test.batch([0]).images
+        model.draw(unseen)
+        if model.stand_in:
+            model.gradients(unseen, lambda logits, _: logits[:, -1])
+        return ship(network) == before
+    except CannotShipError:
         return False
-
-    def tallies() -> list[float]:
-        values = (value for part in module.modules() for value in vars(part).values())
-        return [len(v) if isinstance(v, list | dict) else v for v in values if isinstance(v, int | float | list | dict)]
-
-    before = tallies()
-    model.draw(setup.test.batch([0]).images)
-    return tallies() == before
-
-
-def _is_long(setup: "Setup", accuracy: float) -> bool:
-    from brinell.evaluation.estimate import estimate  # noqa: PLC0415 - it imports torch
-
-    return estimate(setup, accuracy).seconds() > _SECONDS_WORTH_WORKERS
 
 
 def _gpus(own: "device", config: Config) -> list[str]:
