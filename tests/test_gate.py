@@ -299,6 +299,9 @@ def test_the_shifted_set_is_held_against_the_baselines(tmp_path):
         "No worse than the baseline: the shifted set"
     ]
     assert "left out the shifted set" in run(baseline=old, **options).gate.reasons[0]
+    with pytest.raises(brinell.InputError, match=r"the shifted set of the baseline .* their images"):
+        run(baseline=old, shifted=(second[0].flip(3), second[1]), out=tmp_path / "refused", **options)
+    assert not (tmp_path / "refused").exists()
 
 
 def test_a_case_that_fails_again_counts_against_its_limit(tmp_path):

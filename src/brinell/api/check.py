@@ -53,7 +53,7 @@ def check(model: Any, data: Any, *, config: str | Path | None = None, **options:
     with on_threads(settings.threads) as cores, set_up(model, data, settings) as setup:
         for others in setup.ood.values():
             others.batch([0])
-        header = with_gate(make_header(setup, dict.fromkeys(setup.datasets, ()), 0), setup.config, {}, [])
+        header = with_gate(make_header(setup, dict.fromkeys(setup.datasets, ()), 0), setup.config)
         correct, tried = try_some_images(setup)
         fixed_seconds = _FIXED_SECONDS + time.perf_counter() - started
         seconds, queries = _costs(setup, model, cores, correct / tried)

@@ -1,6 +1,7 @@
 """Join a run to its gate."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from brinell.analysis.comparison.matching import check_images, check_settings, match_unknown_sets, refusing_mismatch
 from brinell.analysis.gate.limits import judges
@@ -8,26 +9,39 @@ from brinell.api.results import open_baseline
 from brinell.config import Config
 from brinell.config.gate import LimitOptions
 from brinell.store.records import Header
-from brinell.store.version import pack
+from brinell.store.version import Version, pack
 
 
-def with_gate(header: Header, config: Config, digests: Mapping[str, Sequence[bytes]], labels: Sequence[int]) -> Header:
-    """Add the limits. Whatever would make the gate meaningless is refused here, before any work.
+class ReadSet(NamedTuple):
+    header: Header
+    digests: Mapping[str, Sequence[bytes]]
+    """Of the test images under "", and of each unknown set under its name."""
+    labels: Sequence[int]
 
-    A check reads too few images to have `digests`, so it compares only the settings.
+
+def with_gate(header: Header, config: Config, sets: Sequence[ReadSet] = ()) -> Header:
+    """Add the limits and the baseline. Whatever would make the gate meaningless is refused here, before any work.
+
+    `sets` are the test set and any shifted one, where their images have been read.
     """
     baseline = open_baseline(config.baseline) if config.baseline else None
-    # Only the settings of the shifted set's own run say that it has none. The main run's gate covers both.
-    is_shifted = config.shifted is None and "shifted" in config.model_fields_set
-    if baseline and (old := baseline.shifted if is_shifted else baseline.run):
-        with refusing_mismatch(f"{'the shifted set of ' * is_shifted}the baseline {baseline.name}", "this run"):
-            check_settings(old.header, header)
-            if digests:
-                check_images(old, header, digests[""], labels)
-                match_unknown_sets(old, {name: digests[name] for name in header.ood})
-    if is_shifted:
-        return header
+    if baseline:
+        _refuse_mismatch(baseline, header, sets)
     limits = LimitOptions(**config.model_dump(include=set(LimitOptions.model_fields)))
     header = header.model_copy(update={"limits": limits, "baseline": baseline and pack(baseline)})
     judges(header)
     return header
+
+
+def _refuse_mismatch(baseline: Version, header: Header, sets: Sequence[ReadSet]) -> None:
+    name = f"the baseline {baseline.name}"
+    with refusing_mismatch(name, "this run"):
+        check_settings(baseline.run.header, header)
+    for title, old, new in zip(
+        (name, f"the shifted set of {name}"), (baseline.run, baseline.shifted), sets, strict=False
+    ):
+        if old:
+            with refusing_mismatch(title, "this run"):
+                check_settings(old.header, new.header)
+                check_images(old, new.header, new.digests[""], new.labels)
+                match_unknown_sets(old, {each: new.digests[each] for each in new.header.ood})

@@ -1,12 +1,12 @@
 """A run from its set-up to its report."""
 
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from brinell.api.gating import with_gate
+from brinell.api.gating import ReadSet, with_gate
 from brinell.api.results import SHIFTED_FOLDER, Results
 from brinell.api.run_log import log, logging_to
 from brinell.config import Config
@@ -46,6 +46,8 @@ def run(
         for shifted in setups[1:]:
             below = folder and folder / SHIFTED_FOLDER
             parts.append(_Part.read(shifted, "run on a shifted set", below, _as_shifted(on_progress), stack))
+        sets = [ReadSet(part.header, part.digests, part.labels) for part in parts]
+        parts[0] = replace(parts[0], header=with_gate(parts[0].header, settings, sets))
         stores = [part.store for part in parts]
         if folder:
             stack.enter_context(logging_to(folder))
@@ -83,9 +85,12 @@ class _Part:
     def read(cls, setup: Setup, title: str, folder: Path | None, on_progress: OnProgress, stack: ExitStack) -> "_Part":
         digests = read_digests(setup, on_progress)
         right, tried = try_some_images(setup)
-        labels = [*map(setup.test.label, range(len(setup.test)))]
-        header = with_gate(make_header(setup, digests, piece_count(setup)), setup.config, digests, labels)
+        header = make_header(setup, digests, piece_count(setup))
         return cls(setup, title, folder, on_progress, stack, digests, header, right / tried)
+
+    @property
+    def labels(self) -> list[int]:
+        return [*map(self.setup.test.label, range(len(self.setup.test)))]
 
     @cached_property
     def store(self) -> Store:

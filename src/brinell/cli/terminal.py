@@ -13,13 +13,13 @@ from brinell.eps import format_eps
 from brinell.errors import printable, some
 from brinell.report import wording
 from brinell.report.attack_wording import AttackWords
+from brinell.report.brief import figure_rows
 from brinell.report.cases import wording as cases
 from brinell.report.certified import wording as certified
-from brinell.report.natural.wording import knee_text, weakest_first, worst_point
 from brinell.report.outsider import wording as outsider
 from brinell.report.risk.verdict import verdict_sentences
 from brinell.report.unknown.wording import sentences as unknown_sentences
-from brinell.report.wording import percent, span
+from brinell.report.wording import percent
 from brinell.store.risk_records import Costs
 
 if TYPE_CHECKING:
@@ -35,19 +35,13 @@ def duration(seconds: float) -> str:
 
 
 def show_summary(summary: Summary, page: Path) -> None:
-    table = Table("Test", "Accuracy", "95% interval", "", box=box.SIMPLE_HEAD, pad_edge=False)
-    clean = summary.clean
-    table.add_row("Clean", percent(clean.accuracy), span(clean.interval), f"{clean.correct:,} of {clean.total:,}")
-    lines = _add_attack(table, AttackWords(summary, summary.adversarial)) if summary.adversarial else []
-    weakest = [*weakest_first(summary).values()]
-    for sweep in weakest[:_MOST_SWEEPS]:
-        worst = worst_point(sweep)
-        knee = f"knee: {knee_text(sweep)}"
-        table.add_row(
-            printable(sweep.title), f"down to {percent(worst.accuracy)}", span(worst.interval), printable(knee)
-        )
-    if rest := len(weakest[_MOST_SWEEPS:]):
-        table.add_row(f"{rest} more in the report")
+    headings, *rows = figure_rows(summary, _MOST_SWEEPS)
+    table = Table(*headings, box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 0, 0, 1))
+    for row in rows:
+        table.add_row(*map(printable, row))
+    if (rest := len(summary.natural) - _MOST_SWEEPS) > 0:
+        table.add_row(f"{rest} more sweeps")
+    lines = _attack_lines(AttackWords(summary, summary.adversarial)) if summary.adversarial else []
     lines += [*outsider.sentences(summary), *certified.sentences(summary)]
     lines += [*unknown_sentences(summary)[:2], *cases.sentences(summary)]
     if shifted := summary.shifted:
@@ -59,15 +53,8 @@ def show_summary(summary: Summary, page: Path) -> None:
     show_table(table, [*lines, "", f"Verdict: {' '.join(verdict_sentences(summary))}", f"Report: {page}"])
 
 
-def _add_attack(table: Table, words: AttackWords) -> list[str]:
-    """Returns the lines that go under the table."""
+def _attack_lines(words: AttackWords) -> list[str]:
     figures, record, total = words.figures, words.figures.attack, words.summary.clean.total
-    title = ("" if record.norm == "linf" else f"{words.norm} ") + ("probe" if record.only_single_step else "attack")
-    for point in figures.curve:
-        accuracy, success = f"at most {percent(point.accuracy)}", f"attack success {percent(point.asr)}"
-        table.add_row(
-            f"{title[0].upper()}{title[1:]} at {format_eps(point.eps)}", accuracy, span(point.interval), success
-        )
     point = words.headline
     several = figures.by_attack if len(figures.by_attack) > 1 else []
     counts = {f"{alone.name} alone": alone.robust[figures.curve.index(point)] for alone in several}
@@ -75,7 +62,7 @@ def _add_attack(table: Table, words: AttackWords) -> list[str]:
         counts |= {"right": point.robust_plain, "right and confident": point.robust_confident}
     beside = "; ".join(f"{name} {percent(count / total)}" for name, count in counts.items())
     lines = [
-        words.success if record.criterion != "untargeted" else None,
+        f"{wording.upper_first(words.threat)}, by {', '.join(record.names)}. {words.success}",
         beside and f"At {format_eps(point.eps)}, at most: {beside}.",
         *(str(finding) for finding in figures.findings if not finding.doubt),
         words.plain_pgd,

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Generator, Tensor
 
 from brinell.corruptions.line_maps import smoothed
-from brinell.corruptions.tools import convolved, per_image, trailed, zoomed
+from brinell.corruptions.tools import convolved, draw_each, trailed, zoomed
 
 _ZOOM_STEPS = 12
 
@@ -31,7 +31,7 @@ def defocus_blur(images: Tensor, _: Generator, radius: float, softness: float | 
 
 def motion_blur(images: Tensor, dice: Generator, sigma: float, radius: int | None = None) -> Tensor:
     length = math.ceil(3 * sigma) + 1 if radius is None else 2 * radius + 1
-    return trailed(images, per_image(images, dice, -45, 45), sigma, length)
+    return trailed(images, draw_each(images, dice, -45, 45), sigma, length)
 
 
 def zoom_blur(images: Tensor, _: Generator, zoom: float, step: float | None = None) -> Tensor:

@@ -6,7 +6,7 @@ import torch
 from torch import Generator, Tensor
 
 from brinell.corruptions.line_maps import smoothed
-from brinell.corruptions.tools import coordinates, per_image, sampled, turned, uniform
+from brinell.corruptions.tools import coordinates, draw_each, sampled, turned, uniform
 
 # In lengths of the longer side: about what a phone's main camera needs to frame a page.
 _CAMERA_DISTANCE = 1.5
@@ -19,7 +19,7 @@ def rotation(images: Tensor, _: Generator, degrees: float) -> Tensor:
 
 def tilt(images: Tensor, dice: Generator, degrees: float) -> Tensor:
     """The picture as a flat card, turned away from the camera about a random line through its centre."""
-    axis, angle = per_image(images, dice, 0, math.tau), math.radians(degrees)
+    axis, angle = draw_each(images, dice, 0, math.tau), math.radians(degrees)
     (x, y), cos, sin = coordinates(images), axis.cos(), axis.sin()
     slope, shrink = math.sin(angle) / (_CAMERA_DISTANCE * max(images.shape[2:])), 1 - math.cos(angle)
     # Rays above the card's horizon never meet it, and are sent far outside.

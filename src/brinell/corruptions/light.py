@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from brinell.corruptions.tools import coordinates, paint, per_image, turned, uniform
+from brinell.corruptions.tools import coordinates, draw_each, paint, turned, uniform
 
 _TINY = 1e-12
 
@@ -43,13 +43,13 @@ def glare(images: Tensor, dice: Generator, area: float) -> Tensor:
     """A lamp's reflection: a burnt-out oval with a halo and faint rays. `area` is at least half washed out."""
     height, width = images.shape[2:]
     x, y = coordinates(images)
-    x, y = x - width * per_image(images, dice, -0.3, 0.3), y - height * per_image(images, dice, -0.3, 0.3)
-    along, across = turned(x, y, per_image(images, dice, 0, math.pi))
-    stretch = per_image(images, dice, 1, 1.5)
+    x, y = x - width * draw_each(images, dice, -0.3, 0.3), y - height * draw_each(images, dice, -0.3, 0.3)
+    along, across = turned(x, y, draw_each(images, dice, 0, math.pi))
+    stretch = draw_each(images, dice, 1, 1.5)
     bearing = torch.atan2(across, along)
     rays = torch.zeros_like(bearing)
     for count in (6, 11, 17):
-        rays += per_image(images, dice, 0, math.tau).add(bearing, alpha=count).cos_()
+        rays += draw_each(images, dice, 0, math.tau).add(bearing, alpha=count).cos_()
     distance = along.div_(stretch).hypot_(across.mul_(stretch)).add_(1e-3)
     distance.addcmul_(distance, rays.mul_((distance / _rank(distance, area)).clamp_(max=1.5).square_()), value=0.05)
     distance /= _rank(distance, area)
@@ -68,8 +68,8 @@ def shadow(images: Tensor, dice: Generator, lost: float) -> Tensor:
     """A soft, slightly wavy edge near the middle, with one side in shade."""
     side = min(images.shape[2:])
     x, y = coordinates(images)
-    along, across = turned(x / side, y / side, per_image(images, dice, 0, math.tau))
-    edge = per_image(images, dice, -0.15, 0.15) + 0.05 * torch.sin(5 * along + per_image(images, dice, 0, math.tau))
+    along, across = turned(x / side, y / side, draw_each(images, dice, 0, math.tau))
+    edge = draw_each(images, dice, -0.15, 0.15) + 0.05 * torch.sin(5 * along + draw_each(images, dice, 0, math.tau))
     return images * (1 - lost * torch.sigmoid((across - edge) * 70))
 
 

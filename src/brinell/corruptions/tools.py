@@ -18,7 +18,7 @@ def normal(like: Tensor, dice: Generator, *shape: int) -> Tensor:
     return torch.randn(shape, generator=dice).to(like)
 
 
-def per_image(images: Tensor, dice: Generator, low: float = 0, high: float = 1) -> Tensor:
+def draw_each(images: Tensor, dice: Generator, low: float = 0, high: float = 1) -> Tensor:
     return uniform(images, dice, len(images), 1, 1, 1, low=low, high=high)
 
 

@@ -10,7 +10,7 @@ from torch.nn import functional
 from brinell.corruptions import tools
 from brinell.corruptions.frost_texture import WINDOW, frost_windows
 from brinell.corruptions.line_maps import smoothed
-from brinell.corruptions.tools import grey, normal, paint, peak, per_image, resized, uniform
+from brinell.corruptions.tools import draw_each, grey, normal, paint, peak, resized, uniform
 
 # Far and near drops: the share of the rain, a streak's length as a share of the side, its width in pixels, its opacity.
 _RAIN_LAYERS = ((0.65, 0.06, 1.0, 0.45), (0.35, 0.15, 1.4, 0.75))
@@ -25,7 +25,7 @@ def rain(images: Tensor, dice: Generator, cover: float) -> Tensor:
     tall, wide = round(height * shrink), round(width * shrink)
     # On a GPU, the streaks would be summed in another order each time.
     clear = images.new_ones(count, 1, tall, wide, device="cpu")
-    slant = per_image(clear, dice, math.radians(65), math.radians(115))
+    slant = draw_each(clear, dice, math.radians(65), math.radians(115))
     for share, relative_length, thickness, opacity in _RAIN_LAYERS:
         length = max(relative_length * min(tall, wide), 2.5 * thickness**2)
         reach = math.ceil(length / 2)
@@ -66,8 +66,8 @@ def frost(images: Tensor, dice: Generator, weight: float, kept: float | None = N
     ice = frost_windows(len(images), dice, min(max(height, width), WINDOW)).to(images)
     ice = resized(ice, max(height, width), max(height, width))[:, :, :height, :width]
     # From a faint, dark pane to a thick white one.
-    level, depth = per_image(images, dice, 0.35, 0.85), per_image(images, dice, 0.08, 0.16)
-    tint = 1 + per_image(images, dice) ** 2 * (paint(images, 0.7, 1.05, 1.2) - 1)
+    level, depth = draw_each(images, dice, 0.35, 0.85), draw_each(images, dice, 0.08, 0.16)
+    tint = 1 + draw_each(images, dice) ** 2 * (paint(images, 0.7, 1.05, 1.2) - 1)
     layer = (ice * depth).add_(level).clamp_(0, 1) * (tint * weight)
     return layer.add_(images, alpha=1 - 0.55 * weight**1.5 if kept is None else kept)
 
@@ -86,7 +86,7 @@ def snow(
     count, _, height, width = images.shape
     flakes = tools.zoomed(normal(images, dice, count, 1, height, width), zoom).mul(spread).add_(mean)
     flakes = functional.threshold(flakes, cut, 0).clamp_(max=1)
-    flakes = tools.trailed(flakes, per_image(images, dice, -135, -45), sigma, 2 * radius + 1)
+    flakes = tools.trailed(flakes, draw_each(images, dice, -135, -45), sigma, 2 * radius + 1)
     whitened = images.lerp(torch.maximum(images, grey(images) * 1.5 + 0.5), 1 - kept)
     return whitened.add_(flakes + flakes.flip(2, 3))
 

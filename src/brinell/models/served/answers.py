@@ -36,7 +36,7 @@ class Keys:
         return cls((label.lower(),) if label else _LABEL_KEYS, (score.lower(),) if score else _SCORE_KEYS)
 
 
-def per_image(reply: Any, count: int) -> list[Any]:
+def split_by_image(reply: Any, count: int) -> list[Any]:
     """Split the reply to a list of images."""
     for _ in range(_DEEPEST):
         if isinstance(reply, list) and len(reply) == count:

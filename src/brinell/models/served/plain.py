@@ -7,7 +7,7 @@ from typing import Any
 from brinell.config import Config
 from brinell.errors import InputError
 from brinell.models.served.address import Address
-from brinell.models.served.answers import per_image
+from brinell.models.served.answers import split_by_image
 from brinell.models.served.client import Reply
 from brinell.models.served.faults import Garbled
 from brinell.models.served.wire import Intake, Pixels, json_body, png, read_json
@@ -46,7 +46,7 @@ class PlainWire:
 
     def split(self, reply: Reply, count: int) -> list[Any]:
         value = _follow(read_json(reply.body), self._config.reply_field)
-        return per_image(value, count) if self._takes_lists else [value]
+        return split_by_image(value, count) if self._takes_lists else [value]
 
 
 def _nest(path: list[str], images: list[str], beside: Any) -> Any:
