@@ -20,7 +20,9 @@ def show_comparison(comparison: "Comparison") -> None:
         show_table(_changes(pair), [*sentences, *wording.remarks(pair)])
     trade_off = comparison.summary.trade_off
     page = [f"Report: {comparison.page}"] if comparison.page else []
-    show_table(table_of(wording.trade_off_rows(trade_off, every_eps=False)), [wording.trade_off_note(trade_off), *page])
+    # A terminal is narrow, and there are usually more figures than runs.
+    by_figure = [*zip(*wording.trade_off_rows(trade_off, every_eps=False), strict=True)]
+    show_table(table_of(by_figure), [wording.trade_off_note(trade_off), *page])
 
 
 def show_gate(gate: Gate) -> None:
