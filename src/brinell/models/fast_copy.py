@@ -57,7 +57,7 @@ class Recorder(TorchFunctionMode):
         """The layers decide, as a timing would make the results depend on the machine's load."""
         calls = [call for _, call in self._convolutions.values() if len(call) == len(_CONVOLUTION)]
         return torch.get_num_threads() == 1 and any(
-            winograd.suits(call["input"], call["weight"], *map(call.get, _CONVOLUTION[3:]))
+            winograd.suits(call["input"], call["weight"], *(call[name] for name in _CONVOLUTION[3:]))
             and winograd.gains_much(call["input"])
             for call in calls
         )

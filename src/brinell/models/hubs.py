@@ -13,8 +13,8 @@ from PIL import Image
 from torch import Tensor, nn
 
 from brinell.errors import InputError, first_line
-from brinell.models.factory import load_weights, read_weights, unwrapped
 from brinell.models.network import Network
+from brinell.models.weights import load_weights, read_weights, unwrapped
 
 
 @contextmanager

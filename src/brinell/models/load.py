@@ -12,10 +12,11 @@ from torch import nn
 from brinell.config import Config
 from brinell.config.fields import WHOLE_SUFFIXES
 from brinell.errors import InputError, first_line
-from brinell.models.factory import call_factory, load_weights, read_weights
+from brinell.models.factory import call_factory
 from brinell.models.hubs import HUBS
 from brinell.models.network import Network
 from brinell.models.preprocess import load_preprocess
+from brinell.models.weights import load_weights, read_weights
 from brinell.models.whole_file import load_whole
 
 _FORMS = "net.onnx, timm:NAME, hf:NAME, torchvision:NAME, a URL, or file.py:factory with --weights FILE"

@@ -19,8 +19,8 @@ from brinell.models.preprocess import Preprocess
 from brinell.models.scorer import Scorer
 from brinell.models.trial import Trial, differentiate, gap
 
-# A quantised or half-precision graph and its float copy still agree this well.
-_LEAST_CORRELATION = 0.9
+# A half-precision graph and its float copy still agree this well. Sums of int8 products saturate on some CPUs.
+_LEAST_CORRELATION, _LEAST_CORRELATION_IF_QUANTISED = 0.9, 0.5
 _FASTER = ", rearranged for speed"
 
 
@@ -94,10 +94,11 @@ class _Choice:
     def make(self, logits: Tensor) -> str:
         network = self.scorer.network
         text, rounds = network.no_copy_reason, network.quantised or network.eight_bit
+        least = _LEAST_CORRELATION_IF_QUANTISED if network.quantised else _LEAST_CORRELATION
         for base in [network.forward] if network.copies is None else network.copies:
             own = self._own_pass(base)
             differs = self._converted and own.logits is not None and gap(own.logits, logits) > self.tolerance
-            if differs and own.logits is not None and _correlation(own.logits, logits) < _LEAST_CORRELATION:
+            if differs and own.logits is not None and _correlation(own.logits, logits) < least:
                 found, reason = None, "the graph's torch copy gives other answers than onnxruntime"
             else:
                 found, reason = self._adopt(base, own), f"the model cannot be differentiated ({own.fault})"

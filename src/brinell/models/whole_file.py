@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from torch import nn
 
-from brinell.config.fields import WHOLE_SUFFIXES as WHOLE_SUFFIXES  # noqa: PLC0414
 from brinell.errors import InputError
 from brinell.models.factory import users_code
 from brinell.models.network import Network

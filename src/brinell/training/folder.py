@@ -8,8 +8,8 @@ from typing import Any
 import filelock
 from pydantic import ValidationError
 
+from brinell.config.fields import WHOLE_SUFFIXES
 from brinell.errors import InputError, first_line
-from brinell.models.whole_file import WHOLE_SUFFIXES
 from brinell.store.writing import DRAFTS, remove_drafts, replace_file
 from brinell.training.records import Training
 

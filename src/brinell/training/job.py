@@ -20,7 +20,7 @@ from brinell.data.image_set import ImageSet
 from brinell.data.selection import choose, open_source
 from brinell.errors import InputError, first_line
 from brinell.evaluation.setup import Setup, set_up
-from brinell.models.factory import read_weights
+from brinell.models.weights import read_weights
 from brinell.progress import OnProgress
 from brinell.store.version import Version
 from brinell.training import export
