@@ -16,13 +16,16 @@ from brinell.cli.arguments import make_parser
 from brinell.core.batch import to_bytes
 
 ROOT = Path(__file__).parent.parent
-PAGES = {page.name: page for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+PAGES = {page.name: page for page in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]}
 CLASSES = ["ant", "bee", "cat", "dog"]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 # What a page takes for granted.
-EARLIER = {
-    "release.md": "brinell evaluate v1.onnx photos/ --out runs/v0",
+EARLIER = {"harden.md": "brinell evaluate net.onnx test/ --out runs/v1"}
+# A settings file for each long command, which keeps it short. The example's own flags override it.
+SMALL = {
+    "evaluate": 'eps = ["2/255", "8/255"]\ncorruptions = "jpeg"\nqueries = 20\n',
+    "harden": 'epochs = 2\neffort = "quick"\n',
 }
 # These need a server or a network of their own, and run in the tests of their subject.
 ELSEWHERE = ("https://", "--cluster", "body(images)")
@@ -47,18 +50,20 @@ def example(tmp_path_factory):
             Image.fromarray(to_bytes(image)).save(folder / name / CLASSES[label] / f"{index}.png")
         return images, labels
 
-    (images, labels), test = photos("photos", 8), photos("test", 8)
+    images, labels = photos("photos", 8)
+    photos("test", 8)
     train = photos("train", 40)
     for name in ("other-papers", "selfies"):
         photos(name, 4)
     np.savez(folder / "test.npz", images=np.stack([*map(to_bytes, images)]), labels=labels)
     torch.onnx.export(model, (images,), folder / "net.onnx", dynamo=False, dynamic_axes={"x": [0]}, input_names=["x"])
-    for name in ("model", "own", "v1", "v2", "v2-int8"):
+    for name in ("own", "v1", "v2"):
         shutil.copy(folder / "net.onnx", folder / f"{name}.onnx")
     (folder / "classes.txt").write_text("\n".join(CLASSES))
     (folder / "costs.csv").write_text("true,predicted,severity\ncat,dog,5\n")
-    (folder / "steps.py").write_text("def recompress(images):\n    return (images * 64).round() / 64\n")
-    names = {"model": model, "images": images, "labels": labels, "test": test, "train": train}
+    for command, settings in SMALL.items():
+        (folder / f"{command}.toml").write_text(settings)
+    names = {"model": model, "images": images, "labels": labels, "train": train}
     return folder, names | {"torch": torch, "brinell": brinell}
 
 
@@ -68,8 +73,8 @@ def steps(page):
         if language == "python":
             yield text
         elif language in ("", "sh"):
-            lines = text.replace("MODEL DATA", "net.onnx photos/").splitlines()
-            yield from (shlex.split(line, comments=True)[1:] for line in lines if line.startswith("brinell "))
+            lines = [line for line in text.splitlines() if line.startswith("brinell ")]
+            yield from (shlex.split(line, comments=True)[1:] for line in lines)
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -77,7 +82,7 @@ def steps(page):
 def test_the_examples_run(example, page, cli, tmp_path, monkeypatch):
     folder, names = example
     monkeypatch.chdir(shutil.copytree(folder, tmp_path / "work"))
-    names = names | (dict(zip(("images", "labels"), names["train"], strict=True)) if page == "harden.md" else {})
+    names = dict(names)
     for step in steps(page):
         text = step if isinstance(step, str) else " ".join(step)
         if any(mark in text for mark in ELSEWHERE):
@@ -85,9 +90,8 @@ def test_the_examples_run(example, page, cli, tmp_path, monkeypatch):
         elif isinstance(step, str):
             exec(step, names)
         else:
-            if "--config" in step:
-                Path("brinell.toml").touch()
-            status, _, errors = cli(*step)
+            settings = ["--config", f"{step[0]}.toml"] if step[0] in SMALL else []
+            status, _, errors = cli(*step, *settings)
             assert status in ((1, 3) if any(mark in text for mark in INCONCLUSIVE) else (0,)), (text, errors)
 
 
@@ -100,3 +104,9 @@ def test_links_lead_to_a_file_and_a_heading(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in headings], anchor
+
+
+@pytest.mark.parametrize(("index", "folder"), [("README.md", "docs"), ("reference.md", "docs/reference")])
+def test_every_page_is_listed(index, folder):
+    listed = re.findall(r"^\| \[.*?\]\((.*?)\)", PAGES[index].read_text(), re.MULTILINE)
+    assert set((ROOT / folder).glob("*.md")) <= {PAGES[index].parent / link for link in listed}

@@ -255,7 +255,7 @@ def test_shuffled_patches_are_the_images_own():
 
 def test_the_example_in_the_docs_applies_the_recommended_rule(case, whole, tmp_path, monkeypatch):
     summary = json.loads((whole.folder / "summary.json").read_text())
-    example = (Path(__file__).parents[1] / "docs" / "unknown-inputs.md").read_text().split("```python")[1]
+    example = (Path(__file__).parents[1] / "docs/reference/unknown-inputs.md").read_text().split("```python")[1]
     monkeypatch.chdir(tmp_path)
     Path("run").mkdir()
     for detector, rule in summary["ood_detection"]["rejection"]["rules"].items():
