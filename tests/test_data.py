@@ -182,7 +182,7 @@ def test_a_dataset_with_random_transforms_is_a_fixed_test_set():
         return [item.digest for item in source.read(range(5))]
 
     first = digests()
-    Augmented()[0]
+    Augmented(torch.zeros(1))[0]
     states = random.getstate(), torch.get_rng_state()
     assert digests() == first
     assert len({*first}) == 5

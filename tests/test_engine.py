@@ -111,6 +111,11 @@ def test_attack_goes_on_when_no_image_is_right(linear):
     assert brinell.attack(linear, linear.images, (linear.labels + 1) % 3, eps=0.1).distance.tolist() == [0] * 40
 
 
+def test_an_eps_may_be_a_tensor(linear):
+    result = brinell.attack(linear, *linear.data, eps=linear.eps)
+    assert result.robust(torch.tensor(linear.eps)).tolist() == linear.survivors
+
+
 def test_an_eps_that_was_not_searched_is_refused(linear):
     result = brinell.attack(linear, *linear.data, eps=["2/255", "8/255"])
     assert result.robust(torch.tensor(8 / 255).item()).tolist() == result.robust("8/255").tolist()

@@ -67,8 +67,9 @@ def tiny_eps_note(grid: Iterable[float], norm: str) -> str | None:
     )
 
 
-def parse_eps(value: object, norm: str = "linf") -> float:
+def parse_eps(value: Any, norm: str = "linf") -> float:
     """Read one radius, given as a number or as a fraction such as "8/255"."""
+    value = value.tolist() if hasattr(value, "tolist") else value
     top, slash, bottom = str(value).partition("/")
     try:
         eps = float(value) if isinstance(value, numbers.Real) else float(top) / float(bottom if slash else 1)

@@ -71,9 +71,7 @@ class Square:
 
     def _try(self, change: Tensor) -> None:
         logits = self._ask(self.rows, self._points(change))
-        margin = self._goal.margin(logits)
-        # A distant target's margin follows one leader at a time; its odds reward every kind of progress.
-        cost = -self._goal.log_odds(logits) if self._goal.aimed else margin
+        margin, cost = self._goal.margin(logits), self._goal.cost(logits)
         better = cost < self._cost
         self._change = pick(better, change, self._change)
         self._cost, self.lowest = cost.where(better, self._cost), margin.fmin(self.lowest)

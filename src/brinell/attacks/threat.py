@@ -150,9 +150,8 @@ def make_threat(
         raise InputError("transfer needs a model of the attacker's own: add --surrogate MODEL.")
     auto, surrogates = len(named) < len(config.attacks), Surrogates(config, model)
     threat = Threat(config, model, auto, methods, wanted, sources, surrogates, None)
-    goal = threat.goal(torch.arange(model.class_count, device=model.device)[:2])
     for method in methods:
-        method.check(NORMS[config.norm], goal, model)
+        method.check(NORMS[config.norm], model)
     if config.queries or threat.restricted:
         own = sum(getattr(method, "queries", 0) for method in methods if "queries" in method.model_fields_set)
         return threat.within(config.queries or max(DEFAULT_QUERIES[config.effort], own))

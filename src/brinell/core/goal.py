@@ -69,6 +69,10 @@ class Goal:
         wanted, others = (logits.masked_fill(mask, -torch.inf).logsumexp(1) for mask in (~self.wanted, self.wanted))
         return wanted - others
 
+    def cost(self, logits: Tensor) -> Tensor:
+        """For a search by scores. A distant target's margin follows one leader; its odds reward all progress."""
+        return -self.log_odds(logits) if self.aimed else self.margin(logits)
+
     def reached(self, logits: Tensor) -> Tensor:
         """Whether each answer is a failure. A tie goes to the class that argmax picks."""
         answers = predictions(logits)

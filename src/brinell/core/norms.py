@@ -110,9 +110,10 @@ class L2(Norm):
         wanted, limit = change.square().flatten(1), room(images, change).square_().flatten(1)
         budget = (eps * _INSIDE).square().to(change.dtype)[:, None]
         factor = (budget / wanted.sum(1, keepdim=True).clamp_min(_TINY)).clamp_max(1)
+        used = torch.empty_like(wanted)
         for _ in range(_L2_ROUNDS):
-            spare = budget - (wanted * factor).minimum(limit).sum(1, keepdim=True)
-            free = (wanted * (wanted * factor < limit)).sum(1, keepdim=True)
+            spare = budget - torch.mul(wanted, factor, out=used).clamp_max_(limit).sum(1, keepdim=True)
+            free = used.lt_(limit).mul_(wanted).sum(1, keepdim=True)
             factor = (factor + spare / free.clamp_min(_TINY)).clamp(0, 1)
         return torch.addcmul(images, change, per_image(factor.sqrt(), images)).clamp_(0, 1)
 

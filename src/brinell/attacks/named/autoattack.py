@@ -32,7 +32,7 @@ class AutoAttack(GivesUp):
 
     def run(self, search: Search, on_progress: OnShare = lambda _: None) -> None:
         """Member by member, so that FAB runs once for the whole grid."""
-        self.check(search.norm, search.goal, search.model)
+        self.check(search.norm, search.model)
         members = self._members(search)
 
         def report(done: int, share: float) -> None:

@@ -12,7 +12,6 @@ from brinell.attacks.outsider.scores.auto import search_with_scores
 from brinell.attacks.outsider.scores.bandits import bandits
 from brinell.attacks.outsider.scores.nes import nes
 from brinell.attacks.outsider.scores.transfer import STEPS, transfer
-from brinell.core.goal import Goal
 from brinell.core.model import Model
 from brinell.core.norms import Norm
 from brinell.errors import InputError
@@ -72,7 +71,7 @@ class Rays(Queried):
     def describe(self, norm: Norm) -> str:
         return f"RayS, which flips ever smaller blocks of signs and sees only labels: up to {self.queries:,} queries."
 
-    def check(self, norm: Norm, goal: Goal, model: Model) -> None:
+    def check(self, norm: Norm, model: Model) -> None:
         if norm.name != "linf":
             raise InputError(f"rays searches only in linf: use hopskipjump or auto for {norm.name}.")
 
@@ -87,7 +86,7 @@ class HopSkipJump(Queried):
     def describe(self, norm: Norm) -> str:
         return f"HopSkipJump, which walks along the boundary and sees only labels: up to {self.queries:,} queries."
 
-    def check(self, norm: Norm, goal: Goal, model: Model) -> None:
+    def check(self, norm: Norm, model: Model) -> None:
         if norm.name == "l1":
             raise InputError("hopskipjump searches only in l2 and linf: use auto for l1.")
 

@@ -8,7 +8,6 @@ from brinell.attacks.named.losses import margin
 from brinell.attacks.named.method import Count, GivesUp, MinimumNorm, Positive, Stepwise, counted
 from brinell.attacks.named.patience import FAR, may_give_up
 from brinell.attacks.named.pgd import Pgd
-from brinell.core.goal import Goal
 from brinell.core.model import Model
 from brinell.core.norms import L2, Norm, per_image, pick
 from brinell.core.search import Search
@@ -110,8 +109,8 @@ class CarliniWagner(Stepwise, GivesUp, MinimumNorm):
             f"from {self.c:g}"
         )
 
-    def check(self, norm: Norm, goal: Goal, model: Model) -> None:
-        super().check(norm, goal, model)
+    def check(self, norm: Norm, model: Model) -> None:
+        super().check(norm, model)
         unused = [key for key in self.model_dump(exclude_defaults=True) if key not in ("steps", "patient")]
         if unused and not isinstance(norm, L2):
             raise InputError(f"cw uses {unused[0]} only in L2, and is PGD on its loss otherwise: leave it out.")

@@ -9,7 +9,6 @@ import torch
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from torch import Tensor
 
-from brinell.core.goal import Goal
 from brinell.core.model import Model
 from brinell.core.norms import Norm
 from brinell.core.search import Search
@@ -60,7 +59,7 @@ class Method(BaseModel, ABC):
     def describe(self, norm: Norm) -> str:
         """One sentence for the report."""
 
-    def check(self, norm: Norm, goal: Goal, model: Model) -> None:
+    def check(self, norm: Norm, model: Model) -> None:
         """Refuse what this cannot attack."""
         if self.needs_gradients and model.stand_in is None:
             lack = "this model gives none" if model.access == "white-box" else f"an outsider sees only {model.access}"
@@ -69,14 +68,14 @@ class Method(BaseModel, ABC):
 
     def attack(self, search: Search, rows: Tensor, eps: Tensor) -> None:
         """Attack each of `rows` within its own radius, unless it is already broken there."""
-        self.check(search.norm, search.goal, search.model)
+        self.check(search.norm, search.model)
         worthwhile = search.survives(rows, eps) & search.attacked[rows] & (eps > 0)
         if worthwhile.any():
             self._attack(search, rows[worthwhile], eps[worthwhile])
 
     def run(self, search: Search, on_progress: OnShare = lambda _: None) -> None:
         """Search the whole grid, going up the radii on what still survives."""
-        self.check(search.norm, search.goal, search.model)
+        self.check(search.norm, search.model)
         radii = self._radii(search)
         for done, radius in enumerate(radii, 1):
             rows = search.standing()

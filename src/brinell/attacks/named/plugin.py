@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 
 from brinell.attacks.named.method import Method, spelled
-from brinell.core.goal import Goal
 from brinell.core.model import Model
 from brinell.core.norms import Norm
 from brinell.core.search import Search
@@ -73,7 +72,7 @@ class Plugin(Method):
         digest = fingerprint(self.function)[:8]
         return f"The plug-in {self.name} (code {digest}), which sets its own loss, steps and restarts."
 
-    def check(self, norm: Norm, goal: Goal, model: Model) -> None:
+    def check(self, norm: Norm, model: Model) -> None:
         if model.access != "white-box":
             raise InputError(
                 f"The plug-in {self.name} cannot be held to an outsider's queries per image: use a built-in attack."

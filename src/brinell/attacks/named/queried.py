@@ -7,7 +7,6 @@ from torch import Tensor
 
 from brinell.attacks.named.method import Count, Method
 from brinell.attacks.outsider.oracle import Oracle
-from brinell.core.goal import Goal
 from brinell.core.model import Model
 from brinell.core.norms import Norm
 from brinell.core.search import Search
@@ -24,7 +23,7 @@ class Queried(Method):
     def needs_gradients(self) -> bool:
         return False
 
-    def check(self, norm: Norm, goal: Goal, model: Model) -> None:
+    def check(self, norm: Norm, model: Model) -> None:
         if self.needs_scores and model.access == "labels":
             raise InputError(f"{self.name} needs scores, and only labels are seen: use rays, hopskipjump or auto.")
 

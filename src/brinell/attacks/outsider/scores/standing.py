@@ -49,6 +49,4 @@ class Standing:
         return gain
 
     def _cost(self, at: Tensor, logits: Tensor) -> Tensor:
-        # A distant target's margin follows one leader at a time; its odds reward every kind of progress.
-        goal = self.goal[at]
-        return (-goal.log_odds(logits) if goal.aimed else goal.margin(logits)).nan_to_num(torch.inf)
+        return self.goal[at].cost(logits).nan_to_num(torch.inf)
