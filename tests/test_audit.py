@@ -12,6 +12,7 @@ import brinell
 from brinell.analysis.adversarial import most_breakable
 from brinell.attacks import lineup
 from brinell.attacks.engine import Engine
+from brinell.evaluation.estimate import Estimate
 from tests.linear import Linear
 
 
@@ -48,6 +49,21 @@ def test_a_clean_audit_is_metered_apart_and_gives_a_bound():
     assert [*checks(summary).values()] == [True, True, False, True, True, True, False, False]
     assert (quick.adversarial.audit, checks(quick)["strength"]) == (None, False)
     assert "quick screen" in quick.cautions[0]
+
+
+def test_the_parts_of_an_audit_of_large_images_add_up(tmp_path):
+    def do_nothing(model, images, labels, eps):
+        return images
+
+    model = Linear(count=20, shape=(1, 66, 66))
+    audit = evaluate(model, attacks=do_nothing, out=tmp_path).summary.adversarial.audit
+    assert (tmp_path / "run.log").read_text().count("INFO audit") == 3
+    assert (audit.images, audit.survivors, audit.found) == (20, 20, 20 - sum(model.survivors))
+
+
+def test_the_estimate_shares_among_workers_only_what_they_can_share():
+    work = Estimate(spread=400, shard_count=4, rounds=[(800, 4), (100, 1)])
+    assert [work.seconds(workers) for workers in (1, 2, 3, 4, 100)] == [1300, 650, 500, 325, 300]
 
 
 def test_a_find_widens_the_search_in_every_shard(lazy_engine, tmp_path):

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from brinell.attacks import audit
@@ -11,6 +11,7 @@ from brinell.core.memory import reusing_memory
 from brinell.corruptions.recipe import apply
 from brinell.evaluation.certify_stage import certify_seconds
 from brinell.evaluation.natural_stage import middle_recipes, natural_passes
+from brinell.evaluation.plan import audit_parts
 from brinell.evaluation.query_plan import attack_queries, queries_without_attack
 from brinell.evaluation.setup import Setup
 from brinell.evaluation.task import small_images
@@ -32,14 +33,14 @@ class Estimate:
 
     spread: float
     """What can be done at any time."""
-    search: float = 0
-    sampled: float = 0
-    """The audit and the black-box sample, which wait for the search and are not divided."""
-    shard_count: int = 1
+    shard_count: int
+    rounds: Sequence[tuple[float, int]] = ()
+    """The work that has to wait for the round before it, each with its number of tasks."""
 
     def seconds(self, workers: int = 1) -> float:
-        longest = self.search / self.shard_count * math.ceil(self.shard_count / workers) + self.sampled
-        return max((self.spread + self.search + self.sampled) / workers, longest, self.spread / self.shard_count)
+        total = self.spread + sum(seconds for seconds, _ in self.rounds)
+        in_turn = sum(seconds / tasks * math.ceil(tasks / workers) for seconds, tasks in self.rounds)
+        return max(total / workers, in_turn, self.spread / self.shard_count)
 
 
 @reusing_memory()
@@ -59,21 +60,22 @@ def estimate(setup: Setup, accuracy: float) -> Estimate:
     spread = sum(map(len, setup.datasets.values())) * (2 * reading + forward / model.draws)
     spread += len(test) * natural_passes(setup) * (single_pass + spoiling)
     if "adversarial" not in setup.config.only:
-        return Estimate(spread, shard_count=shard_count)
+        return Estimate(spread, shard_count)
 
     own_work = values * images.is_cpu
     right, outsiders = len(test) * accuracy, attack_queries(setup) * accuracy * (single_pass + _QUERY * own_work)
     spread += certify_seconds(setup, accuracy)
     if setup.threat.restricted:
-        return Estimate(spread, outsiders, shard_count=shard_count)
+        return Estimate(spread, shard_count, [(outsiders, shard_count)])
     audited = min(right * _SURVIVING, audit.SAMPLE) * (setup.config.effort != "quick")
     blind = model.stand_in is None
-    squares = audited * audit.square_queries(model, masked=blind, small_images=small_images(setup)) * screening
-    if blind:
-        return Estimate(spread, right * _QUERIES * forward, squares + outsiders, shard_count)
-    step = each(lambda: model.gradients(images, lambda logits, _: logits[:, -1])[1].cpu()) + _STEP * own_work
-    search = right * _passes_per_image(setup) * step / 2
-    return Estimate(spread, search, audited * _AUDIT_GRADIENTS * step + squares + outsiders, shard_count)
+    search = _QUERIES * forward
+    auditing = audit.square_queries(model, masked=blind, small_images=small_images(setup)) * screening
+    if not blind:
+        step = each(lambda: model.gradients(images, lambda logits, _: logits[:, -1])[1].cpu()) + _STEP * own_work
+        search, auditing = _passes_per_image(setup) * step / 2, auditing + _AUDIT_GRADIENTS * step
+    rounds = (right * search, shard_count), (audited * auditing, audit_parts(setup)), (outsiders, 1)
+    return Estimate(spread, shard_count, rounds)
 
 
 def expected_queries(setup: Setup) -> int:

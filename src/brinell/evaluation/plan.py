@@ -1,5 +1,6 @@
 """The pieces of work that make a run. Each depends only on the settings, its own images and earlier rounds."""
 
+import math
 import random
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,9 +15,11 @@ from brinell.evaluation.outsider_stage import restricted_search_tasks, sample_ta
 from brinell.evaluation.risk_stage import risk_tasks
 from brinell.evaluation.setup import Setup
 from brinell.evaluation.so_far import SoFar
-from brinell.evaluation.task import Task, Work, per_shard
+from brinell.evaluation.task import Task, Work, per_shard, small_images
 from brinell.evaluation.unknown_stage import answer_tasks
 from brinell.store.records import AUDIT, PLAIN_PGD, SEARCH, SECOND_AUDIT, WIDER_SEARCH
+
+_AUDIT_PARTS = 4
 
 
 def rounds(setup: Setup) -> list[Callable[[Setup, SoFar], list[Task]]]:
@@ -56,7 +59,7 @@ def _severe_errors(setup: Setup, so_far: SoFar) -> list[Task]:
 def _second_opinions(setup: Setup, so_far: SoFar) -> list[Task]:
     plain = per_shard(setup, PLAIN_PGD, _attack(AttackStage.plain_pgd))
     plain = plain if so_far.masked else [replace(task, positions=()) for task in plain]
-    return [*plain, _audit(setup, so_far, AUDIT, needed=setup.config.effort != "quick")]
+    return [*plain, *_audit(setup, so_far, AUDIT, needed=setup.config.effort != "quick")]
 
 
 def _wider_search(setup: Setup, so_far: SoFar) -> list[Task]:
@@ -69,10 +72,17 @@ def _wider_search(setup: Setup, so_far: SoFar) -> list[Task]:
 
 def _second_audit(setup: Setup, so_far: SoFar) -> list[Task]:
     """The first audit has shaped the search by now, so only a fresh sample can bound what is left."""
-    return [_audit(setup, so_far, SECOND_AUDIT, needed=so_far.audit_found and setup.threat.auto)]
+    return _audit(setup, so_far, SECOND_AUDIT, needed=so_far.audit_found and setup.threat.auto)
 
 
-def _audit(setup: Setup, so_far: SoFar, stage: str, *, needed: bool) -> Task:
+def _audit(setup: Setup, so_far: SoFar, stage: str, *, needed: bool) -> list[Task]:
     dice = random.Random(derive_seed(setup.config.seed, stage))  # noqa: S311 - a sample, not a secret
     size = min(audit.sample_size(setup.prepared.model), len(so_far.survivors)) if needed else 0
-    return Task(stage, _attack(AttackStage.audit), "", 0, sorted(dice.sample(so_far.survivors, size)))
+    sample, parts = sorted(dice.sample(so_far.survivors, size)), audit_parts(setup)
+    each = math.ceil(audit.sample_size(setup.prepared.model) / parts)
+    return [Task(stage, _attack(AttackStage.audit), "", part, sample[part * each :][:each]) for part in range(parts)]
+
+
+def audit_parts(setup: Setup) -> int:
+    """On large images the audit takes minutes, so workers share it. Small ones need the whole batch to be quick."""
+    return 1 if small_images(setup) else _AUDIT_PARTS

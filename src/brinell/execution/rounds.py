@@ -124,7 +124,7 @@ class _Dispatcher:
     def do_round(self, jobs: list[_Job]) -> None:
         sizes = Counter(job.task.stage for job in jobs)
         self._awaited = {job: None for job in jobs if not job.can_wait}
-        # A stage of one task, such as an audit, is long and cannot be spread, so it starts first.
+        # A stage of one task, such as the audit of small images, is long and cannot be spread, so it starts first.
         self._urgent += sorted(self._awaited, key=lambda job: sizes[job.task.stage] > 1)
         for job in jobs:
             if job.can_wait:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
@@ -223,6 +224,10 @@ class AuditNotes(BaseModel):
     found: dict[str, int]
     settings: str
 
+    def plus(self, part: "AuditNotes") -> "AuditNotes":
+        found = {name: count + part.found[name] for name, count in self.found.items()}
+        return self.model_copy(update={"images": self.images + part.images, "found": found})
+
 
 def search_notes(pieces: Sequence[Piece]) -> list[SearchNotes]:
     return [SearchNotes(**piece.details) for piece in pieces if piece.stage in (SEARCH, WIDER_SEARCH)]
@@ -230,5 +235,5 @@ def search_notes(pieces: Sequence[Piece]) -> list[SearchNotes]:
 
 def audit_notes(pieces: Sequence[Piece]) -> list[AuditNotes]:
     """Of the audits that ran, the first one first."""
-    ran = {piece.stage: piece.details for piece in pieces if piece.details}
-    return [AuditNotes(**ran[stage]) for stage in (AUDIT, SECOND_AUDIT) if stage in ran]
+    audits = ([piece for piece in pieces if piece.stage == stage and piece.details] for stage in (AUDIT, SECOND_AUDIT))
+    return [reduce(AuditNotes.plus, (AuditNotes(**piece.details) for piece in parts)) for parts in audits if parts]
