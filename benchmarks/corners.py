@@ -1,6 +1,7 @@
 """Time every command and function on tiny, usual and tenfold inputs. The model costs almost nothing."""
 
 import argparse
+import inspect
 import subprocess
 import sys
 import tempfile
@@ -20,9 +21,12 @@ from benchmarks.targets import verdict
 
 _USUAL = {32: 1000, 224: 200}
 _TINY, _MOST_GROWTH = 10, 10.5
+# It imports nothing from here, which would add the peers' imports to every command.
 _FACTORY = """
-from benchmarks.corners import cheap_model
+import torch
+from torch import nn
 
+{source}
 def build():
     return cheap_model({side})
 """
@@ -42,7 +46,7 @@ def jobs(folder: Path, side: int, count: int) -> dict[str, Callable[[], object]]
     images = pixels / 255
     labels = model(images).argmax(1)
     np.savez(folder / "data.npz", images=pixels.permute(0, 2, 3, 1).numpy(), labels=labels.numpy())
-    (folder / "net.py").write_text(_FACTORY.format(side=side), encoding="utf-8")
+    (folder / "net.py").write_text(_FACTORY.format(source=inspect.getsource(cheap_model), side=side), encoding="utf-8")
     net, data = f"{folder / 'net.py'}:build", folder / "data.npz"
     run, cases = folder / "run", folder / "cases"
     one_attack = ["--only=adversarial", "--eps=8/255", f"--out={folder / 'attacked'}"]
