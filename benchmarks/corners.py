@@ -61,7 +61,7 @@ def jobs(folder: Path, side: int, count: int) -> dict[str, Callable[[], object]]
         "harden": ["harden", net, data, "--epochs=1", "--out", folder / "hardened"],
     }
     return {name: partial(_command, *arguments) for name, arguments in commands.items()} | {
-        "attack()": lambda: brinell.attack(model, images, labels, eps=8 / 255),
+        "attack()": lambda: brinell.attack(model, images, labels, eps=2 / 255),
         "corrupt()": lambda: brinell.corrupt(images, "rain", severity=3),
         "certify()": lambda: brinell.certify(model, images, labels, eps=2 / 255),
     }
