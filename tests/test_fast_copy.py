@@ -15,7 +15,10 @@ from brinell.core.search import Search
 from brinell.evaluation.setup import set_up
 from brinell.models import winograd
 from brinell.models.isolation import on_threads
+from brinell.models.network import Network
+from brinell.models.prepare import prepare
 from brinell.models.stem import unstrided
+from tests.linear import Linear
 
 
 def assert_same_with_gradient(ours, theirs, images):
@@ -101,3 +104,12 @@ def test_only_the_deployed_model_makes_a_copys_failure_count(linear):
     draft.distance = found.distance.where(broken, 1e-6).double()
     real.confirm(draft)
     assert real.distance.isinf().tolist() == linear.survivors
+
+
+@pytest.mark.parametrize(("quantised", "drift", "used"), [(True, 1, True), (False, 1, False), (True, 5, False)])
+def test_a_float_copy_may_drift_further_from_an_int8_graph(quantised, drift, used):
+    deployed, other = Linear(classes=200), Linear(classes=200, seed=1)
+    # Its logits correlate with the deployed ones by 1 / sqrt(1 + drift^2).
+    copies = [lambda images: deployed(images) + drift * other(images)]
+    network = Network("graph", deployed, torch.device("cpu"), copies=copies, quantised=quantised)
+    assert (prepare(network, [], deployed.images, Config()).model.stand_in is not None) == used
