@@ -71,7 +71,8 @@ class Square:
 
     def _try(self, change: Tensor) -> None:
         logits = self._ask(self.rows, self._points(change))
-        margin, cost = self._goal.margin(logits), self._goal.cost(logits)
+        cost = self._goal.cost(logits)
+        margin = self._goal.margin(logits) if self._goal.aimed else cost
         better = cost < self._cost
         self._change = pick(better, change, self._change)
         self._cost, self.lowest = cost.where(better, self._cost), margin.fmin(self.lowest)

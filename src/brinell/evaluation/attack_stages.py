@@ -47,9 +47,9 @@ class AttackStage(Work):
     def audit(self) -> None:
         search = self._search_below_known()
         queries = square_queries(search.model, masked=self.so_far.masked, small_images=small_images(self.setup))
-        methods = auditors(search.model, queries)
+        methods, images = auditors(search.model, queries), len(search.standing())
         self.piece.details = AuditNotes(
-            images=len(search.standing()),
+            images=images,
             survivors=len(self.so_far.survivors),
             found=audit(search, methods, self.on_progress),
             settings=" ".join(method.describe(search.norm) for method in methods),

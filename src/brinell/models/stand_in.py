@@ -153,26 +153,23 @@ class _Choice:
         return self._use_own(base, own)
 
     def _use_own(self, base: RawForward, own: _OwnPass) -> str:
-        assert own.logits is not None
         self.model.stand_in = self.model.plain
-        recorder = own.recorder
-        if recorder.suits_winograd and self._use_faster(recorder.faster(base, by_winograd=True), own.logits):
+        if own.recorder.suits_winograd and self._use_faster(base, own, by_winograd=True):
             if not self.keep_batch_size:
-                self.model.batch_size = max(self.model.batch_size, recorder.winograd_batch_size)
+                self.model.batch_size = max(self.model.batch_size, own.recorder.winograd_batch_size)
             return _FASTER
-        return _FASTER if self._use_faster(recorder.faster(base), own.logits) else ""
+        return _FASTER if self._use_faster(base, own, by_winograd=False) else ""
 
-    @torch.enable_grad()
-    def _use_faster(self, raw: RawForward | None, wanted: Tensor) -> bool:
-        if raw is None:
-            return False
-        fast, points = self.scorer.network_logits_of(raw), self.probe.clone().requires_grad_()
+    def _use_faster(self, base: RawForward, own: _OwnPass, *, by_winograd: bool) -> bool:
+        assert own.logits is not None
         # Code that calls view() rejects the fast layout, and keeps the plain pass.
-        with suppress(Exception):
-            differentiate(self.model, logits := fast(points), points, _last_class)
-            if gap(logits.detach(), wanted) <= self.tolerance:
-                self.model.stand_in, self.model.quick = fast, None if self._converted else fast
-                return True
+        with suppress(Exception), torch.enable_grad():
+            if raw := own.recorder.faster(base, by_winograd=by_winograd):
+                fast, points = self.scorer.network_logits_of(raw), self.probe.clone().requires_grad_()
+                differentiate(self.model, logits := fast(points), points, _last_class)
+                if gap(logits.detach(), own.logits) <= self.tolerance:
+                    self.model.stand_in, self.model.quick = fast, None if self._converted else fast
+                    return True
         return False
 
     def _use_bridge(self, base: RawForward, crossing: Crossing, trial: Trial) -> str:
